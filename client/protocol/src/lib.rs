@@ -1,0 +1,1 @@
+//! Palisade's wire types and a blocking client.

@@ -1,0 +1,1 @@
+//! Palisade's socket server, sessions and jail.

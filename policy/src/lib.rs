@@ -1,0 +1,1 @@
+//! Palisade's shell parser, rules and policy files.
