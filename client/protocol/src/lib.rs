@@ -1,1 +1,29 @@
-//! Palisade's wire types and a blocking client.
+//! Palisade's wire types and a blocking client. `docs/protocol.md` is the specification.
+
+#![forbid(unsafe_code)]
+
+mod bytes;
+mod channel;
+mod request;
+mod response;
+mod text;
+
+pub use bytes::Bytes;
+pub use channel::{Channel, Inbox, encode, send_some};
+pub use request::{Request, Run, Stream, Target};
+pub use response::{Blocked, Decision, ErrorCode, Failure, Job, Outcome, Output, Response, SessionInfo, Status};
+
+pub use text::one_line;
+
+/// The protocol version, sent as `v` in every request.
+pub const VERSION: u32 = 1;
+
+/// The longest line that either side accepts.
+pub const MAX_LINE_BYTES: usize = 16 << 20;
+
+/// The exit status of a command that ran out of time.
+pub const EXIT_TIMED_OUT: i32 = 124;
+/// The exit status for a failure of Palisade itself.
+pub const EXIT_FAILED: i32 = 125;
+/// The exit status of a refused command.
+pub const EXIT_REFUSED: i32 = 126;

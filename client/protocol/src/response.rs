@@ -1,0 +1,194 @@
+//! What a daemon answers.
+
+use std::fmt;
+use std::path::Path;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "kebab-case")]
+pub enum Response {
+    /// Something for a person to read while a request runs.
+    Notice {
+        text: String,
+    },
+    /// A refusal, as it happens, if standard error is attached. The result lists it again.
+    Blocked(Blocked),
+    Result(Box<Outcome>),
+    Status(Status),
+    Ok,
+    Error(Failure),
+}
+
+impl Response {
+    /// Whether this is the last answer to its request.
+    pub fn is_final(&self) -> bool {
+        !matches!(self, Self::Notice { .. } | Self::Blocked(_))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Decision {
+    Allow,
+    Ask,
+    Deny,
+}
+
+/// How a command ended: what `palisade run --json` prints.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Outcome {
+    pub id: String,
+    pub decision: Decision,
+    pub exit_code: i32,
+    /// The signal that ended the command, if one did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signal: Option<i32>,
+    pub timed_out: bool,
+    #[serde(flatten)]
+    pub output: Output,
+    pub duration_ms: u64,
+    pub cwd: String,
+    pub blocked: Vec<Blocked>,
+    /// Present if the command left processes running.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job: Option<Job>,
+}
+
+impl Outcome {
+    /// A command that was allowed, printed nothing and succeeded.
+    pub fn new(id: String, cwd: &Path) -> Self {
+        Self {
+            id,
+            decision: Decision::Allow,
+            exit_code: 0,
+            signal: None,
+            timed_out: false,
+            output: Output::default(),
+            duration_ms: 0,
+            cwd: cwd.to_string_lossy().into_owned(),
+            blocked: Vec::new(),
+            job: None,
+        }
+    }
+}
+
+/// The streams that were not attached.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Output {
+    pub stdout: String,
+    pub stderr: String,
+    /// The exact bytes, only where they are not UTF-8.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stdout_base64: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stderr_base64: Option<String>,
+    pub truncated: bool,
+}
+
+impl Output {
+    pub fn new(stdout: &[u8], stderr: &[u8], truncated: bool) -> Self {
+        let exact = |bytes| str::from_utf8(bytes).is_err().then(|| BASE64_STANDARD.encode(bytes));
+        Self {
+            stdout: String::from_utf8_lossy(stdout).into_owned(),
+            stderr: String::from_utf8_lossy(stderr).into_owned(),
+            stdout_base64: exact(stdout),
+            stderr_base64: exact(stderr),
+            truncated,
+        }
+    }
+}
+
+/// The processes that a command left running.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Job {
+    pub id: String,
+    /// Where their further output is, as a path in the jail.
+    pub log: String,
+}
+
+/// One thing that was refused.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Blocked {
+    pub rule: String,
+    pub subject: String,
+    pub reason: String,
+    pub hint: String,
+}
+
+impl fmt::Display for Blocked {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [rule, subject, reason, hint] =
+            [&self.rule, &self.subject, &self.reason, &self.hint].map(|text| crate::one_line(text));
+        write!(f, "palisade: refused ({rule}): {subject}\n  reason: {reason}\n  hint: {hint}")
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub version: String,
+    pub protocol: u32,
+    pub pid: u32,
+    pub uid: u32,
+    pub on_demand: bool,
+    pub socket: String,
+    pub state: String,
+    pub policy: String,
+    /// Why the policy files as saved are not in force.
+    pub policy_error: Option<String>,
+    pub uptime_secs: u64,
+    /// The caller's own; root sees everyone's.
+    pub sessions: Vec<SessionInfo>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SessionInfo {
+    pub id: String,
+    pub name: Option<String>,
+    pub uid: u32,
+    pub agent: String,
+    pub workdir: String,
+    pub profile: String,
+    /// The supervisor's process id.
+    pub pid: u32,
+    pub running: usize,
+    pub idle_secs: u64,
+}
+
+/// A request that Palisade could not carry out.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Failure {
+    pub code: ErrorCode,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ErrorCode {
+    BadRequest,
+    Version,
+    TooLarge,
+    /// The caller may not do this: the workdir, agent or profile is not theirs to use.
+    Forbidden,
+    /// A per-user cap is reached.
+    Busy,
+    /// Nothing ran. Connect again and repeat the request.
+    Retry,
+    /// The jail could not be built, or it broke.
+    Jail,
+}
+
+impl Failure {
+    pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
+        Self { code, message: message.into() }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Failure {}
