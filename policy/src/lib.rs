@@ -1,1 +1,48 @@
 //! Palisade's shell parser, rules and policy files.
+//!
+//! A [`Policy`] is the built-in defaults plus an operator's files. Each of its [`Agent`]s judges a
+//! script before it runs, and each program as it starts. Judging is pure, and it is precise rather
+//! than suspicious: what cannot be known from the text is left to the gate and the jail.
+//!
+//! ```
+//! use palisade_policy::{Decision, Place, Policy};
+//! use std::path::Path;
+//!
+//! let agent = Policy::new(&[])?.agent("default")?;
+//! let app = Path::new("/srv/app");
+//! let place = Place { cwd: app, workdir: app, home: Path::new("/home/alice") };
+//! let verdict = agent.check_script(b"make && docker build .", &place);
+//! assert_eq!(verdict.decision, Decision::Deny);
+//! assert_eq!(verdict.findings[0].subject, "docker build .");
+//! # Ok::<(), palisade_policy::PolicyError>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod agent;
+mod braces;
+mod check;
+mod file;
+mod path;
+mod policy;
+mod rules;
+mod secrets;
+mod shell;
+mod verdict;
+mod wildcard;
+
+pub use agent::{Agent, Exec, Facts, Place, Profile};
+pub use file::{PolicyError, Source, default_sources, read_sources};
+pub use path::is_agent_setting;
+pub use policy::Policy;
+pub use secrets::{Secrecy, Secrets, is_dependency_tree};
+pub use verdict::{Decision, Finding, Verdict};
+
+/// A longer script is refused as `too-large`.
+pub const MAX_SCRIPT_BYTES: usize = 4 << 20;
+
+/// A script that nests more deeply is refused as `too-large`. Compound commands, substitutions,
+/// wrappers and nested scripts all count. A check at this depth fits a 2 MiB stack in any build.
+pub const MAX_NESTING: usize = 256;
+
+type Bytes = Box<[u8]>;

@@ -1,0 +1,162 @@
+//! An agent: one name's view of a policy, and the three ways of asking it.
+
+use std::fmt;
+use std::path::Path;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::check::Check;
+use crate::file::choose;
+use crate::rules::RuleSet;
+use crate::{Decision, Secrets, Verdict};
+
+/// How much the jail allows, ordered from least to most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Profile {
+    ReadOnly,
+    Edit,
+}
+
+impl Profile {
+    pub const ALL: [Self; 2] = [Self::ReadOnly, Self::Edit];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::ReadOnly => "read-only",
+            Self::Edit => "edit",
+        }
+    }
+}
+
+impl fmt::Display for Profile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+impl FromStr for Profile {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        choose(
+            "profile",
+            text,
+            &Self::ALL.map(|profile| (profile.as_str(), profile)),
+        )
+    }
+}
+
+/// Where a command runs. The paths are absolute, and are never opened.
+#[derive(Clone, Copy, Debug)]
+pub struct Place<'a> {
+    pub cwd: &'a Path,
+    pub workdir: &'a Path,
+    pub home: &'a Path,
+}
+
+/// One real `execve`, under one of its names.
+pub struct Exec<'a> {
+    /// A base name.
+    pub name: &'a [u8],
+    /// Without `argv[0]`.
+    pub args: &'a [&'a [u8]],
+    pub facts: &'a dyn Facts,
+}
+
+/// What the gate knows about an `execve` and a script cannot tell. Asked only when a rule needs it.
+pub trait Facts {
+    /// Whether the program would install into a virtualenv or a conda environment.
+    fn in_virtualenv(&self) -> bool;
+    /// A variable of the new program's environment.
+    fn env(&self, name: &str) -> Option<Vec<u8>>;
+    /// The path is absolute. It may not exist yet, and may hold `..` and symlinks.
+    fn is_inside_workdir(&self, path: &Path) -> bool;
+    /// Whether the project built or installed the program.
+    fn is_project_program(&self) -> bool;
+}
+
+/// The keys of one `[agents.NAME]` table.
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub(crate) profile: Profile,
+    pub(crate) unmatched: Decision,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            profile: Profile::Edit,
+            unmatched: Decision::Allow,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Agent {
+    pub(crate) name: Arc<str>,
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) rules: Arc<RuleSet>,
+}
+
+impl fmt::Debug for Agent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut agent = f.debug_struct("Agent");
+        agent
+            .field("name", &self.name)
+            .field("settings", &self.settings)
+            .finish_non_exhaustive()
+    }
+}
+
+impl Agent {
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn profile(&self) -> Profile {
+        self.settings.profile
+    }
+
+    /// The decision for a command that no rule names.
+    pub fn unmatched(&self) -> Decision {
+        self.settings.unmatched
+    }
+
+    pub fn secrets(&self) -> &Secrets {
+        &self.rules.secrets
+    }
+
+    /// Judges a bash script.
+    pub fn check_script(&self, script: &[u8], place: &Place) -> Verdict {
+        Check::new(self, place, None).script(script).verdict()
+    }
+
+    /// Judges a program that runs without a shell, and whatever it is told to run.
+    pub fn check_argv(&self, argv: &[&[u8]], place: &Place) -> Verdict {
+        Check::new(self, place, None).argv(argv).verdict()
+    }
+
+    /// Judges one `execve`, and what that very process goes on to be (`python -m pip`). A program
+    /// that it starts meets the gate in its own turn.
+    pub fn check_exec(&self, exec: &Exec, place: &Place) -> Verdict {
+        let argv = [&[exec.name], exec.args].concat();
+        Check::new(self, place, Some(exec.facts))
+            .argv(&argv)
+            .verdict()
+    }
+
+    /// Whether a binary of this name acts as the program that its `argv[0]` names, as `busybox`
+    /// does. Reached under another name, it must not also be checked under this one: the first
+    /// argument of `ls dd` would be taken for the applet.
+    pub fn is_multi_call(&self, name: &[u8]) -> bool {
+        self.rules.is_multi_call(name)
+    }
+
+    /// The names, in order, of the programs that `host-cli` denies whatever their arguments.
+    pub fn hidden_programs(&self) -> Vec<String> {
+        self.rules.always_denied("host-cli", &self.name)
+    }
+}

@@ -1,0 +1,252 @@
+//! Applies the rules to one command.
+
+use super::conditions::Truth;
+use super::{Check, Origin};
+use crate::path::{Globs, Resolved, base_name};
+use crate::rules::arguments::{Arguments, Call};
+use crate::rules::files::Access;
+use crate::rules::pattern::{Fit, Lean, best_fit};
+use crate::rules::{Rule, UNMATCHED};
+use crate::shell::UNKNOWN;
+use crate::shell::expand::Arg;
+use crate::{Decision, Finding};
+
+/// A command under judgement.
+#[derive(Clone, Copy)]
+pub(super) struct Case<'a> {
+    /// Empty for a redirection with no command.
+    pub(super) argv: &'a [Arg<'a>],
+    pub(super) call: Call<'a>,
+    pub(super) origin: Origin<'a>,
+    /// The numbers of the rules whose `commands` match, in order.
+    named_by: &'a [(usize, usize)],
+}
+
+fn lean(rule: &Rule) -> Lean {
+    if rule.decision == Decision::Allow {
+        Lean::Narrow
+    } else {
+        Lean::Wide
+    }
+}
+
+impl Check<'_> {
+    /// Judges a command, and what it runs.
+    pub(super) fn run(&mut self, argv: &[Arg], origin: Origin) {
+        let Some((program, args)) = argv.split_first() else {
+            return;
+        };
+        let name = base_name(&program.text);
+        if name.is_empty() || name.contains(&UNKNOWN) {
+            if self.agent.unmatched() != Decision::Allow {
+                self.findings.defer(UNMATCHED);
+            }
+            return;
+        }
+        if let Some((program, subcommand)) = self.rules.programs.undash(name) {
+            let spaced = [&[Arg::literal(program), Arg::literal(subcommand)], args].concat();
+            let named = self.with_case(argv, origin, |check, case| check.judge_command(case));
+            let vouched = origin.vouched || named == Truth::Yes;
+            return self.run(
+                &spaced,
+                Origin {
+                    vouched,
+                    in_shell: false,
+                    ..origin
+                },
+            );
+        }
+        self.with_case(argv, origin, |check, case| {
+            let named = check.judge_command(case);
+            check.judge_unmatched(case, named);
+            check.judge_files(case);
+            check.unwrap(case);
+        });
+        if origin.in_shell {
+            self.builtin(&program.text, args);
+        }
+    }
+
+    fn with_case<T>(
+        &mut self,
+        argv: &[Arg],
+        origin: Origin,
+        judge: impl FnOnce(&mut Self, Case) -> T,
+    ) -> T {
+        let rules = self.rules;
+        let (names, syntax) = rules
+            .programs
+            .identify(argv.first().map_or(&[], |p| base_name(&p.text)));
+        let arguments = Arguments::parse(argv.get(1..).unwrap_or_default(), syntax);
+        let call = arguments.call(names);
+        judge(
+            self,
+            Case {
+                argv,
+                call,
+                origin,
+                named_by: &rules.rules.matches(call, lean),
+            },
+        )
+    }
+
+    pub(super) fn judge_redirections(
+        &mut self,
+        argv: &[Arg],
+        files: &[(Access, Arg)],
+        origin: Origin,
+    ) {
+        let files = files.iter().filter(|(_, file)| *file.text != *b"/dev/null");
+        if files.clone().next().is_some() {
+            self.with_case(argv, origin, |check, case| {
+                let mut met = Vec::new();
+                files.for_each(|(access, file)| check.touch(case, *access, file, &mut met));
+            });
+        }
+    }
+
+    /// Applies the rules that are about commands alone. Says whether any of them names this one.
+    fn judge_command(&mut self, case: Case) -> Truth {
+        let rules = &self.rules.rules.items;
+        let about_commands = case
+            .named_by
+            .iter()
+            .filter(|(number, _)| rules[*number].paths.is_empty());
+        about_commands.fold(Truth::No, |named, (number, _)| {
+            named.max(self.apply(*number, case))
+        })
+    }
+
+    fn judge_unmatched(&mut self, case: Case, named: Truth) {
+        let decision = self.agent.unmatched();
+        if decision == Decision::Allow || named == Truth::Yes || case.origin.vouched {
+            return;
+        }
+        match named.max(self.excepted(UNMATCHED, case)) {
+            Truth::Yes => {}
+            Truth::Unknown => self.findings.defer(UNMATCHED),
+            Truth::No => self.findings.add(decision, || Finding {
+                rule: UNMATCHED.into(),
+                subject: case.origin.subject(case.argv),
+                reason:
+                    "The policy lists the commands that this agent may run, and this is not one."
+                        .into(),
+                hint: "Use an ordinary development tool, or ask the user to add an allow rule."
+                    .into(),
+            }),
+        }
+    }
+
+    fn excepted(&self, id: &str, case: Case) -> Truth {
+        best_fit(self.rules.exceptions_to(id, self.agent.name()), case.call).into()
+    }
+
+    /// Applies a rule whose commands and paths match, and says whether it holds for this command.
+    /// An exception lifts its decision, and leaves the command named.
+    fn apply(&mut self, number: usize, case: Case) -> Truth {
+        let rule = &self.rules.rules.items[number];
+        let is_example = self.example.is_some_and(|(example, _)| example == number);
+        let in_force =
+            rule.agents.includes(self.agent.name()) && (rule.at_gate || self.facts.is_none());
+        let matters = rule.decision != Decision::Allow || self.agent.unmatched() != Decision::Allow;
+        if !(is_example || (in_force && matters)) {
+            return Truth::No;
+        }
+        let holds = self.holds(rule, case);
+        if is_example && holds != Truth::No {
+            self.example = Some((number, true));
+        }
+        if holds == Truth::No || rule.decision == Decision::Allow {
+            return holds;
+        }
+        match holds.min(!self.excepted(&rule.id, case)) {
+            Truth::No => {}
+            Truth::Unknown => self.findings.defer(&rule.id),
+            Truth::Yes => self.findings.add(rule.decision, || Finding {
+                rule: rule.id.clone(),
+                subject: case.origin.subject(case.argv),
+                reason: rule.reason.clone(),
+                hint: rule.hint.clone(),
+            }),
+        }
+        holds
+    }
+
+    fn judge_files(&mut self, case: Case) {
+        let files = &self.rules.files;
+        let uses = files.matches(case.call, |_| Lean::Wide);
+        if uses.is_empty() {
+            return;
+        }
+        self.in_subshell(|check| {
+            check.follow_directory_options(case.call);
+            let mut met = Vec::new();
+            for (number, named) in uses {
+                let file_use = &files.items[number];
+                if !matches!(best_fit(&file_use.except, case.call), Fit::Yes(_)) {
+                    for (access, selector) in &file_use.selectors {
+                        selector.select(case.call, named, &mut |file| {
+                            check.touch(case, *access, &file, &mut met)
+                        });
+                    }
+                }
+            }
+        });
+    }
+
+    pub(super) fn follow_directory_options(&mut self, call: Call) {
+        let options = call
+            .options
+            .iter()
+            .filter(|option| option.changes_directory);
+        options
+            .filter_map(|option| option.value)
+            .for_each(|to| self.shell.enter(to.text, to.glob));
+    }
+
+    /// Applies the rules about paths to one file. `met` holds those already applied to the command.
+    pub(super) fn touch(&mut self, case: Case, access: Access, file: &Arg, met: &mut Vec<usize>) {
+        if matches!(&*file.text, b"" | b"-") {
+            return;
+        }
+        let (rules, cwd) = (self.rules, self.shell.cwd.clone());
+        let path = Resolved::new(&cwd, &file.text);
+        for &number in &rules.path_rules {
+            let rule = &rules.rules.items[number];
+            if (!rule.names_commands || case.named_by.iter().any(|(named, _)| *named == number))
+                && !met.contains(&number)
+                && self.guards(rule, access, &path, file.glob)
+            {
+                met.push(number);
+                self.apply(number, case);
+            }
+        }
+    }
+
+    fn guards(&self, rule: &Rule, access: Access, path: &Resolved, glob: bool) -> bool {
+        let Some((_, set)) = rule.paths.iter().find(|(guarded, _)| *guarded == access) else {
+            return false;
+        };
+        let (anchors, secrets) = (&self.anchors, &self.rules.secrets);
+        let globs = match access {
+            _ if !glob => Globs::Literal,
+            Access::Read | Access::Write => Globs::Aimed,
+            Access::Remove | Access::Sweep => Globs::Any,
+        };
+        // Everything in a directory is as good as the directory.
+        let empties = || match path.parts.split_last() {
+            Some((&(b"*" | b".*" | b"**"), above)) if globs == Globs::Any => {
+                let parent = Resolved {
+                    parts: above.to_vec(),
+                    rooted: path.rooted,
+                };
+                set.holds_by_pattern(&parent, globs, anchors)
+            }
+            _ => false,
+        };
+        (set.holds(path, globs, anchors, secrets) || empties())
+            && !rule
+                .except_paths
+                .holds(path, Globs::Literal, anchors, secrets)
+    }
+}

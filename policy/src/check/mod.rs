@@ -1,0 +1,189 @@
+//! One check: follows a script or an argument list to each command in it, and judges each.
+
+mod conditions;
+mod find;
+mod judge;
+mod output;
+mod state;
+mod walk;
+mod wrappers;
+
+use std::collections::HashSet;
+
+use self::state::Shell;
+use crate::path::Anchors;
+use crate::rules::{RuleSet, SYNTAX, TOO_LARGE};
+use crate::shell::expand::Arg;
+use crate::shell::{Fault, FaultKind, UNKNOWN};
+use crate::verdict::{Findings, command_line, excerpt};
+use crate::{
+    Agent, Bytes, Decision, Facts, Finding, MAX_NESTING, MAX_SCRIPT_BYTES, Place, Verdict,
+};
+
+/// Nested scripts and wrapped commands are read again at each level. This many bytes of that are
+/// allowed for each byte of the script, which keeps a check linear.
+const REREADS_PER_BYTE: usize = 8;
+const REREADS_FOR_ANY_SCRIPT: usize = 4 << 20;
+/// How many bytes brace expansion may make in one check.
+const BRACE_ALLOWANCE: usize = 1 << 20;
+
+pub(crate) struct Check<'c> {
+    agent: &'c Agent,
+    rules: &'c RuleSet,
+    anchors: Anchors<'c>,
+    /// Present at the gate.
+    facts: Option<&'c dyn Facts>,
+    shell: Shell,
+    functions: HashSet<Bytes>,
+    exports_functions: bool,
+    /// Whether the script changes directory anywhere, so that a function may be called elsewhere.
+    moves: bool,
+    findings: Findings,
+    depth: usize,
+    budget: usize,
+    brace_allowance: usize,
+    /// The script did not parse, or is past a limit, so the check is over.
+    stopped: bool,
+    /// The number of a rule whose example this is, and whether it has matched.
+    example: Option<(usize, bool)>,
+}
+
+/// How a command comes to run.
+#[derive(Clone, Copy, Default)]
+struct Origin<'a> {
+    /// The simple command as written. Without it, the arguments are shown.
+    text: Option<&'a [u8]>,
+    stdin: Option<&'a [u8]>,
+    /// The shell runs it, so it may be a builtin.
+    in_shell: bool,
+    /// It is a part of a program that has been judged already, and need not be on the allow list.
+    vouched: bool,
+}
+
+impl Origin<'_> {
+    fn subject(&self, argv: &[Arg]) -> String {
+        match self.text {
+            Some(text) => excerpt(text),
+            None => excerpt(&command_line(argv.iter().map(|arg| &*arg.text))),
+        }
+    }
+}
+
+impl<'c> Check<'c> {
+    pub(crate) fn new(agent: &'c Agent, place: &Place<'c>, facts: Option<&'c dyn Facts>) -> Self {
+        Self {
+            agent,
+            rules: &agent.rules,
+            anchors: Anchors::new(place),
+            facts,
+            shell: Shell::new(place),
+            functions: HashSet::new(),
+            exports_functions: false,
+            moves: false,
+            findings: Findings::default(),
+            depth: 0,
+            budget: REREADS_FOR_ANY_SCRIPT,
+            brace_allowance: BRACE_ALLOWANCE,
+            stopped: false,
+            example: None,
+        }
+    }
+
+    pub(crate) fn script(mut self, source: &[u8]) -> Self {
+        if source.len() > MAX_SCRIPT_BYTES {
+            self.too_large(
+                source,
+                &format!("it is longer than {} MiB", MAX_SCRIPT_BYTES >> 20),
+            );
+        } else if source.contains(&UNKNOWN) {
+            let at = source.iter().take_while(|&&b| b != UNKNOWN).count();
+            self.refuse(Fault::new(FaultKind::Nul, at), source);
+        } else {
+            self.budget += source.len() * REREADS_PER_BYTE;
+            self.outer_script(source);
+        }
+        self
+    }
+
+    pub(crate) fn argv(mut self, argv: &[&[u8]]) -> Self {
+        if let Some(arg) = argv.iter().find(|arg| arg.contains(&UNKNOWN)) {
+            let reason = "An argument cannot hold a NUL byte.".into();
+            self.stop(
+                SYNTAX,
+                arg,
+                reason,
+                "Pass binary data in a file or on standard input.",
+            );
+            return self;
+        }
+        self.budget += argv.iter().map(|arg| arg.len() + 1).sum::<usize>() * REREADS_PER_BYTE;
+        let argv: Vec<Arg> = argv.iter().map(|&arg| Arg::literal(arg)).collect();
+        self.run(&argv, Origin::default());
+        self
+    }
+
+    pub(crate) fn verdict(self) -> Verdict {
+        self.findings.into_verdict()
+    }
+
+    /// Whether the script meets the rule with this number, for any agent and before any exception.
+    /// There is no answer for a script that does not parse.
+    pub(crate) fn meets(mut self, rule: usize, source: &[u8]) -> Option<bool> {
+        self.example = Some((rule, false));
+        let check = self.script(source);
+        (!check.stopped).then_some(check.example == Some((rule, true)))
+    }
+
+    /// Goes one level down, to something that costs about `bytes` to read.
+    fn descend(&mut self, bytes: usize, shown: &[u8], inside: impl FnOnce(&mut Self)) {
+        if self.depth >= MAX_NESTING {
+            self.refuse(Fault::new(FaultKind::TooDeep, 0), shown);
+        } else if bytes > self.budget {
+            self.refuse(Fault::new(FaultKind::TooCostly, 0), shown);
+        } else if !self.stopped {
+            self.budget -= bytes;
+            self.depth += 1;
+            inside(self);
+            self.depth -= 1;
+        }
+    }
+
+    fn refuse(&mut self, fault: Fault, source: &[u8]) {
+        if fault.is_limit() {
+            return self.too_large(fault.line(source), &fault.cause(source));
+        }
+        let (line, column) = fault.position(source);
+        let reason = format!(
+            "The script does not parse at line {line}, column {column}: {}.",
+            fault.cause(source)
+        );
+        self.stop(
+            SYNTAX,
+            fault.line(source),
+            reason,
+            "Mend the bash syntax and run it again; none of it has run.",
+        );
+    }
+
+    fn too_large(&mut self, subject: &[u8], cause: &str) {
+        let hint = "Split it into smaller commands, or keep it in a file and run that.";
+        self.stop(
+            TOO_LARGE,
+            subject,
+            format!("The script is too large to check: {cause}."),
+            hint,
+        );
+    }
+
+    fn stop(&mut self, rule: &str, subject: &[u8], reason: String, hint: &str) {
+        if !std::mem::replace(&mut self.stopped, true) {
+            let (rule, subject, hint) = (rule.into(), excerpt(subject), hint.into());
+            self.findings.add(Decision::Deny, || Finding {
+                rule,
+                subject,
+                reason,
+                hint,
+            });
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! Walks a parsed script, and the scripts inside it.
+
+use std::borrow::Cow;
+
+use super::{Check, Origin, output};
+use crate::rules::files::Access;
+use crate::shell::expand::{Arg, unescape_backticks};
+use crate::shell::{self, Command, Event, Heredoc, Options, Role, Scope, Script};
+
+/// A simple command with its words expanded.
+#[derive(Default)]
+struct Expanded<'a> {
+    assignments: Vec<Arg<'a>>,
+    argv: Vec<Arg<'a>>,
+    files: Vec<(Access, Arg<'a>)>,
+    stdin: Option<Cow<'a, [u8]>>,
+}
+
+impl Check<'_> {
+    fn options(&self, extglob: bool) -> Options {
+        Options {
+            depth: self.depth,
+            budget: self.budget,
+            extglob,
+        }
+    }
+
+    pub(super) fn outer_script(&mut self, source: &[u8]) {
+        let script = shell::parse(source, self.options(false));
+        match script.fault {
+            Some(fault) => self.refuse(fault, source),
+            None => self.walk(&script, source),
+        }
+    }
+
+    /// A script that bash parses only when it runs. Its syntax errors are its own.
+    pub(super) fn inner_script(&mut self, source: &[u8]) {
+        self.descend(source.len(), source, |check| {
+            check.walk(&shell::parse(source, check.options(true)), source);
+        });
+    }
+
+    pub(super) fn in_subshell(&mut self, inside: impl FnOnce(&mut Self)) {
+        let before = self.shell.clone();
+        inside(self);
+        self.shell = before;
+    }
+
+    fn walk(&mut self, script: &Script, source: &[u8]) {
+        if let Some(fault) = script.fault.filter(|fault| fault.is_limit()) {
+            return self.refuse(fault, source);
+        }
+        self.budget = self.budget.saturating_sub(script.reread);
+        self.moves |= script.changes_directory;
+        let mut scopes = Vec::new();
+        let mut pipe = None;
+        for event in &script.events {
+            match *event {
+                _ if self.stopped => return,
+                Event::Mark => {}
+                Event::Enter(scope) => {
+                    scopes.push((scope, self.shell.clone()));
+                    if scope == Scope::Function && self.moves {
+                        self.shell.forget_directory();
+                    }
+                }
+                Event::Leave => match scopes.pop() {
+                    Some((Scope::Subshell, before)) => self.shell = before,
+                    Some((_, before)) => self.shell.doubt(&before),
+                    None => {}
+                },
+                Event::Command(command) => self.command(script, source, command, &mut pipe),
+                Event::Function(name) => _ = self.functions.insert(name.of(source).into()),
+                Event::Backticks(text) => {
+                    self.in_subshell(|check| {
+                        check.inner_script(&unescape_backticks(text.of(source)))
+                    });
+                }
+                Event::Substitution(text) => {
+                    self.in_subshell(|check| check.inner_script(text.of(source)))
+                }
+            }
+        }
+    }
+
+    /// `pipe` holds what the previous command of a pipeline plainly writes.
+    fn command(
+        &mut self,
+        script: &Script,
+        source: &[u8],
+        command: Command,
+        pipe: &mut Option<Vec<u8>>,
+    ) {
+        let stdin = command
+            .piped_in
+            .then(|| pipe.take())
+            .flatten()
+            .map(Cow::Owned);
+        let mut words = Expanded {
+            stdin,
+            ..Expanded::default()
+        };
+        self.expand(script, source, command, &mut words);
+        let origin = Origin {
+            text: Some(command.text.of(source)),
+            stdin: words.stdin.as_deref(),
+            in_shell: true,
+            vouched: false,
+        };
+        if !words.files.is_empty() {
+            self.judge_redirections(&words.argv, &words.files, origin);
+        }
+        let is_function = words
+            .argv
+            .first()
+            .is_some_and(|name| self.functions.contains(&*name.text));
+        if command.piped_out {
+            *pipe = output::plain(&words.argv, origin.stdin).filter(|_| !is_function);
+        }
+        if words.argv.is_empty() {
+            words
+                .assignments
+                .iter()
+                .for_each(|assignment| self.assign(&assignment.text));
+        } else if is_function {
+            // Its body was judged where it was defined.
+            if self.moves {
+                self.shell.forget_directory();
+            }
+        } else if words.assignments.is_empty() {
+            self.run(&words.argv, origin);
+        } else {
+            let before = self.shell.clone();
+            words
+                .assignments
+                .iter()
+                .for_each(|assignment| self.assign(&assignment.text));
+            self.run(&words.argv, origin);
+            self.shell.cwd = std::mem::replace(&mut self.shell, before).cwd;
+        }
+    }
+
+    fn expand<'a>(
+        &mut self,
+        script: &Script,
+        source: &'a [u8],
+        command: Command,
+        out: &mut Expanded<'a>,
+    ) {
+        let items = command.items.of(&script.items);
+        out.argv.reserve(items.len());
+        for item in items {
+            let (parts, expander) = (item.parts.of(&script.parts), self.shell.expander(source));
+            match item.role {
+                Role::Word => expander.fields(parts, &mut self.brace_allowance, &mut out.argv),
+                Role::Assignment => out.assignments.push(expander.single(parts)),
+                Role::Write => out.files.push((Access::Write, expander.single(parts))),
+                Role::Read | Role::ReadWrite => {
+                    out.files.push((Access::Read, expander.single(parts)));
+                    if item.role == Role::ReadWrite {
+                        out.files.push((Access::Write, expander.single(parts)));
+                    }
+                    out.stdin = None;
+                }
+                Role::Descriptor => {}
+                Role::HereString => out.stdin = Some(expander.single(parts).text),
+                Role::Heredoc(index) => {
+                    out.stdin = Some(self.heredoc(script.heredocs[index as usize], source))
+                }
+            }
+        }
+    }
+
+    /// Judges the substitutions in a here-document, and gives its text.
+    fn heredoc<'a>(&mut self, heredoc: Heredoc, source: &'a [u8]) -> Cow<'a, [u8]> {
+        let body = heredoc.body.of(source);
+        let mut text = Cow::Borrowed(body);
+        if heredoc.expands && body.iter().any(|b| matches!(b, b'$' | b'`' | b'\\')) {
+            self.descend(body.len(), body, |check| {
+                let (script, parts) = shell::parse_heredoc(body, check.options(true));
+                check.walk(&script, body);
+                text = check
+                    .shell
+                    .expander(body)
+                    .single(parts.of(&script.parts))
+                    .text;
+            });
+        }
+        text
+    }
+}

@@ -1,0 +1,246 @@
+//! Sees through a command that runs another.
+
+use super::judge::Case;
+use super::{Check, Origin, output};
+use crate::rules::arguments::Call;
+use crate::rules::pattern::{Fit, Lean, best_fit};
+use crate::rules::{Runs, Wrapper};
+use crate::shell::UNKNOWN;
+use crate::shell::expand::Arg;
+use crate::wildcard;
+
+impl Check<'_> {
+    pub(super) fn unwrap(&mut self, case: Case) {
+        let wrappers = &self.rules.wrappers;
+        for (number, named) in wrappers.matches(case.call, |_| Lean::Narrow) {
+            let wrapper = &wrappers.items[number];
+            match wrapper.runs {
+                Runs::Find => self.find(case),
+                // Any other wrapper starts a new program, which meets the gate itself.
+                runs if self.facts.is_some() && !matches!(runs, Runs::Applet | Runs::Script) => {}
+                Runs::Builtin | Runs::Eval | Runs::Source if case.origin.in_shell => {
+                    self.wrapped(wrapper, named, case);
+                }
+                _ => self.in_subshell(|check| check.wrapped(wrapper, named, case)),
+            }
+        }
+    }
+
+    /// Judges a command that another one runs.
+    pub(super) fn run_inner(&mut self, argv: &[Arg], origin: Origin) {
+        let bytes = argv.iter().map(|arg| arg.text.len() + 1).sum();
+        let shown = origin
+            .text
+            .or(argv.first().map(|program| &*program.text))
+            .unwrap_or_default();
+        self.descend(bytes, shown, |check| check.run(argv, origin));
+    }
+
+    fn wrapped(&mut self, wrapper: &Wrapper, named: usize, case: Case) {
+        let args = &case.argv[1..];
+        let start = start_of_inner(wrapper, named, case);
+        let (own, rest) = (case.call.before(start), &args[start..]);
+        let origin = Origin {
+            in_shell: false,
+            vouched: wrapper.runs == Runs::Script,
+            ..case.origin
+        };
+        if let Some(program) = own.values(&wrapper.program_options).next() {
+            let argv = [&[Arg::literal(program.text)], &args[program.index + 1..]].concat();
+            return self.run_inner(&argv, origin);
+        }
+        if matches!(best_fit(&wrapper.except, own), Fit::Yes(_)) {
+            return;
+        }
+        self.follow_directory_options(own);
+        if wrapper.elsewhere {
+            self.shell.forget_directory();
+        }
+        self.shell.path_changed |= matches!(wrapper.runs, Runs::Package | Runs::Source);
+        let options = if wrapper.runs == Runs::Nothing {
+            case.call
+        } else {
+            own
+        };
+        let mut scripts = options.values(&wrapper.script_options).peekable();
+        match scripts.peek() {
+            None => self.operands(
+                wrapper,
+                own,
+                rest,
+                Origin {
+                    in_shell: case.origin.in_shell,
+                    ..origin
+                },
+            ),
+            // `env -S` splits its value, and goes on with the arguments after it.
+            Some(first) if wrapper.runs == Runs::Program => {
+                let mut line = first.text.to_vec();
+                for arg in &args[first.index + 1..] {
+                    line.push(b' ');
+                    line.extend(
+                        shlex::bytes::try_quote(&arg.text)
+                            .as_deref()
+                            .unwrap_or(&[UNKNOWN]),
+                    );
+                }
+                self.new_shell(&line);
+            }
+            Some(_) => scripts.for_each(|script| self.new_shell(script.text)),
+        }
+    }
+
+    /// `own` is the wrapper with its own arguments, and `rest` is what follows them.
+    fn operands(&mut self, wrapper: &Wrapper, own: Call, rest: &[Arg], origin: Origin) {
+        let origin = Origin {
+            in_shell: origin.in_shell && wrapper.runs == Runs::Builtin,
+            ..origin
+        };
+        let first = rest.first().map(|arg| &*arg.text);
+        let reads_stdin = matches!(first, Some(b"-" | b"/dev/stdin"));
+        match wrapper.runs {
+            Runs::Program | Runs::Package => {
+                let is_setting = |arg: &&Arg| *arg.text == *b"-" || arg.text.contains(&b'=');
+                let (settings, argv) = rest.split_at(rest.iter().take_while(is_setting).count());
+                settings
+                    .iter()
+                    .for_each(|setting| self.assign(&setting.text));
+                match argv
+                    .first()
+                    .and_then(|program| without_version(&program.text))
+                {
+                    Some(name) if wrapper.runs == Runs::Package => {
+                        self.run_inner(&[&[Arg::literal(name)], &argv[1..]].concat(), origin);
+                    }
+                    _ => self.run_inner(argv, origin),
+                }
+            }
+            Runs::Builtin | Runs::Applet => self.run_inner(rest, origin),
+            Runs::Batch if first.is_some() => {
+                self.run_inner(
+                    &batch(own, rest, origin.stdin),
+                    Origin {
+                        stdin: None,
+                        ..origin
+                    },
+                );
+            }
+            Runs::Script
+                if first.is_some_and(|path| {
+                    wrapper.scripts.iter().any(|s| wildcard::matches(s, path))
+                }) =>
+            {
+                self.run_inner(rest, origin);
+            }
+            Runs::Line => self.new_shell(&output::join(rest)),
+            Runs::Eval => self.inner_script(&output::join(rest)),
+            Runs::Handler if rest.len() > 1 && !reads_stdin => {
+                if self.moves {
+                    self.shell.forget_directory();
+                }
+                self.inner_script(&rest[0].text);
+            }
+            Runs::Shell if own.has(b"c") => self.new_shell(first.unwrap_or_default()),
+            Runs::Shell if first.is_none() || reads_stdin || own.has(b"s") => {
+                self.new_shell(origin.stdin.unwrap_or_default());
+            }
+            Runs::Source if reads_stdin => self.inner_script(origin.stdin.unwrap_or_default()),
+            _ => {}
+        }
+    }
+
+    /// A new shell knows only the functions that were exported to it.
+    fn new_shell(&mut self, script: &[u8]) {
+        let functions = (!self.exports_functions).then(|| std::mem::take(&mut self.functions));
+        self.in_subshell(|check| check.inner_script(script));
+        if let Some(functions) = functions {
+            self.functions = functions;
+        }
+    }
+}
+
+/// The index, among a wrapper's arguments, of the first that is not its own.
+fn start_of_inner(wrapper: &Wrapper, named: usize, case: Case) -> usize {
+    let args = &case.argv[1..];
+    if wrapper.after_dashes {
+        return args
+            .iter()
+            .position(|arg| *arg.text == *b"--")
+            .map_or(args.len(), |at| at + 1);
+    }
+    let mut operands = case
+        .call
+        .operands
+        .iter()
+        .skip(named + wrapper.skip)
+        .map(|operand| operand.value);
+    loop {
+        match operands.next() {
+            None => return args.len(),
+            // A shell turns options off with `+x` and `+o name`.
+            Some(value) if wrapper.runs == Runs::Shell && value.text.starts_with(b"+") => {
+                if matches!(value.text.last(), Some(b'o' | b'O')) {
+                    operands.next();
+                }
+            }
+            Some(value) => return value.index,
+        }
+    }
+}
+
+/// The name in `name@1.2`.
+fn without_version(package: &[u8]) -> Option<&[u8]> {
+    package
+        .iter()
+        .rposition(|&b| b == b'@')
+        .filter(|&at| at > 0)
+        .map(|at| &package[..at])
+}
+
+/// The command that `xargs` runs.
+fn batch<'a>(own: Call, command: &[Arg<'a>], stdin: Option<&'a [u8]>) -> Vec<Arg<'a>> {
+    let marker = own.options.iter().find_map(|option| match option.key {
+        b"I" => option.value.map(|value| value.text),
+        b"i" | b"--replace" => Some(b"{}"),
+        _ => None,
+    });
+    if let Some(marker) = marker {
+        return command
+            .iter()
+            .map(|arg| replace(arg, marker, &Arg::unknown()))
+            .collect();
+    }
+    let mut argv = command.to_vec();
+    match stdin.filter(|_| ![b"0", b"d", b"a"].iter().any(|key| own.has(*key))) {
+        Some(text) => argv.extend(
+            text.split(u8::is_ascii_whitespace)
+                .filter(|w| !w.is_empty())
+                .map(Arg::literal),
+        ),
+        None => argv.push(Arg::unknown()),
+    }
+    argv
+}
+
+/// Puts `value` in place of an argument that is just `marker`. Inside a longer argument, which may
+/// be a script, the marker becomes unknown.
+pub(super) fn replace<'a>(arg: &Arg<'a>, marker: &[u8], value: &Arg<'a>) -> Arg<'a> {
+    if *arg.text == *marker {
+        return value.clone();
+    }
+    if !(1..=32).contains(&marker.len()) {
+        return arg.clone();
+    }
+    let (mut text, mut rest) = (Vec::with_capacity(arg.text.len()), &*arg.text);
+    while let [first, more @ ..] = rest {
+        let (byte, after) = rest
+            .strip_prefix(marker)
+            .map_or((*first, more), |after| (UNKNOWN, after));
+        text.push(byte);
+        rest = after;
+    }
+    Arg {
+        text: text.into(),
+        glob: arg.glob,
+    }
+}

@@ -1,0 +1,108 @@
+//! One parsed policy file, which can say where each of its values stands.
+
+use toml::Spanned;
+
+use super::schema::{File, Header, Text};
+use super::{PolicyError, unknown};
+use crate::shell::line_and_column;
+use crate::verdict::excerpt;
+
+pub(crate) struct Document<'a> {
+    name: &'a str,
+    text: &'a str,
+    pub(crate) file: File,
+}
+
+impl<'a> Document<'a> {
+    pub(crate) fn parse(name: &'a str, text: &'a str) -> Result<Self, PolicyError> {
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        let mut document = Self {
+            name,
+            text,
+            file: File::default(),
+        };
+        match toml::from_str(text) {
+            Ok(file) => document.file = file,
+            Err(error) => {
+                // A file of another version has other keys, and the version is then the cause.
+                if let Ok(Header { version }) = toml::from_str(text) {
+                    document.check_version(version.as_ref())?;
+                }
+                let offset = error.span().map_or(0, |span| span.start);
+                return Err(document.error_at(offset, reword(error.message())));
+            }
+        }
+        document.check_version(document.file.version.as_ref())?;
+        Ok(document)
+    }
+
+    fn check_version(&self, version: Option<&Spanned<toml::Value>>) -> Result<(), PolicyError> {
+        match version {
+            Some(version) if version.get_ref().as_integer() != Some(1) => {
+                let given = excerpt(self.text[version.span()].as_bytes());
+                let message = format!(
+                    "version {given} is not one that this Palisade reads; write `version = 1`, or upgrade"
+                );
+                Err(self.error(version, message))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn error_at(&self, offset: usize, message: String) -> PolicyError {
+        let position = Some(line_and_column(self.text.as_bytes(), offset));
+        PolicyError {
+            file: Some(self.name.into()),
+            position,
+            message,
+        }
+    }
+
+    pub(crate) fn error<T>(&self, value: &Spanned<T>, message: impl Into<String>) -> PolicyError {
+        self.error_at(value.span().start, message.into())
+    }
+
+    /// Converts a value, giving any complaint its place.
+    pub(crate) fn convert<T>(
+        &self,
+        value: &Text,
+        convert: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Result<T, PolicyError> {
+        convert(value.get_ref()).map_err(|message| self.error(value, message))
+    }
+
+    /// Converts each of a list of patterns, quoting the one that is at fault.
+    pub(crate) fn each_pattern(
+        &self,
+        patterns: &[Text],
+        mut add: impl FnMut(&str) -> Result<(), String>,
+    ) -> Result<(), PolicyError> {
+        let quoting =
+            |text: &str, why| format!("bad pattern `{}`: {why}", excerpt(text.as_bytes()));
+        patterns
+            .iter()
+            .try_for_each(|p| self.convert(p, |text| add(text).map_err(|why| quoting(text, why))))
+    }
+}
+
+/// Puts serde's messages in the terms of a TOML file.
+fn reword(message: &str) -> String {
+    if let Some((key, expected)) = message
+        .strip_prefix("unknown field `")
+        .and_then(|rest| rest.rsplit_once("`, expected "))
+    {
+        let known: Vec<&str> = expected.split('`').skip(1).step_by(2).collect();
+        return unknown("key", key, &known);
+    }
+    let message = excerpt(message.trim_end().as_bytes());
+    if let Some(key) = message.strip_prefix("missing field ") {
+        return format!("this table needs the key {key}");
+    }
+    match message.strip_suffix("a sequence") {
+        Some("invalid type: map, expected ") => {
+            "this is a list of tables; write its name in double brackets, as in [[rules]]".into()
+        }
+        Some(start) => format!("{start}a list in square brackets"),
+        None => message,
+    }
+}

@@ -1,0 +1,15 @@
+//! Policy files: finding them, reading them and compiling them.
+
+mod compile;
+mod document;
+mod error;
+pub(crate) mod schema;
+mod sources;
+mod tables;
+
+pub(crate) use compile::{compile, settings};
+pub(crate) use document::Document;
+pub use error::PolicyError;
+pub(crate) use error::{choose, unknown};
+pub(crate) use sources::{DEFAULTS, DEVELOPMENT};
+pub use sources::{Source, default_sources, read_sources};

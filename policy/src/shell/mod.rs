@@ -1,0 +1,221 @@
+//! A bash parser that finds every command, word and redirection, and runs nothing.
+//!
+//! The result is a flat list of events in the order in which bash meets them, so reading it and
+//! dropping it need no recursion. Text that bash parses only when it runs (backticks, the body of
+//! a here-document) is handed back as a span for the caller to parse in its turn.
+
+mod command;
+mod compound;
+mod condition;
+pub(crate) mod expand;
+mod parser;
+mod redirect;
+mod word;
+
+use std::ops::Range;
+
+use crate::MAX_NESTING;
+
+pub(crate) use parser::{Options, parse, parse_heredoc};
+
+/// Stands for text that is known only at run time. No script or argument holds a real NUL.
+pub(crate) const UNKNOWN: u8 = 0;
+
+/// A range of the source, or of one of a [`Script`]'s tables.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Span {
+    start: u32,
+    end: u32,
+}
+
+impl Span {
+    /// Sources are far shorter than 4 GiB, so the casts lose nothing.
+    fn new(start: usize, end: usize) -> Self {
+        Self {
+            start: start as u32,
+            end: end as u32,
+        }
+    }
+
+    fn range(self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+
+    pub(crate) fn of<T>(self, table: &[T]) -> &[T] {
+        &table[self.range()]
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Script {
+    pub(crate) events: Vec<Event>,
+    pub(crate) items: Vec<Item>,
+    pub(crate) parts: Vec<Part>,
+    pub(crate) heredocs: Vec<Heredoc>,
+    /// After a fault, `events` holds the lines before it: bash runs those, and then stops.
+    pub(crate) fault: Option<Fault>,
+    /// How many bytes were read twice to tell `((` from two subshells.
+    pub(crate) reread: usize,
+    /// It holds a `cd` or a `pushd`.
+    pub(crate) changes_directory: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Event {
+    /// Holds the place of an `Enter`, in case a later `|` or `&` turns out to need one.
+    Mark,
+    Enter(Scope),
+    Leave,
+    Command(Command),
+    /// The name of the function whose body has just ended.
+    Function(Span),
+    /// The text between backticks, with its escapes.
+    Backticks(Span),
+    /// The text of a `$((...) ...)` that is not arithmetic.
+    Substitution(Span),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Scope {
+    /// What happens inside does not reach the commands after it.
+    Subshell,
+    /// It may not run at all.
+    Branch,
+    /// It runs later, wherever it is called from.
+    Function,
+}
+
+/// A simple command, or the redirections of a compound one.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Command {
+    pub(crate) text: Span,
+    pub(crate) items: Span,
+    /// The simple command before it writes to its input.
+    pub(crate) piped_in: bool,
+    /// The simple command after it reads its output.
+    pub(crate) piped_out: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Item {
+    pub(crate) role: Role,
+    pub(crate) parts: Span,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Assignment,
+    Word,
+    Read,
+    Write,
+    ReadWrite,
+    /// `<&` and its like name a descriptor, not a file.
+    Descriptor,
+    HereString,
+    /// An index into [`Script::heredocs`].
+    Heredoc(u32),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Part {
+    kind: PartKind,
+    text: Span,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum PartKind {
+    Bare,
+    Quoted,
+    /// The inside of `$'...'`.
+    AnsiC,
+    /// The name in `$NAME` or `${NAME}`.
+    Variable,
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Heredoc {
+    pub(crate) body: Span,
+    /// The delimiter is unquoted, so bash expands the body.
+    pub(crate) expands: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Fault {
+    pub(crate) kind: FaultKind,
+    at: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FaultKind {
+    Unexpected,
+    /// What was opened, and what would close it.
+    Unclosed(&'static str, &'static str),
+    Nul,
+    TooDeep,
+    TooCostly,
+}
+
+impl Fault {
+    pub(crate) fn new(kind: FaultKind, at: usize) -> Self {
+        Self {
+            kind,
+            at: at as u32,
+        }
+    }
+
+    pub(crate) fn is_limit(self) -> bool {
+        matches!(self.kind, FaultKind::TooDeep | FaultKind::TooCostly)
+    }
+
+    /// The line of `source` that holds the fault.
+    pub(crate) fn line(self, source: &[u8]) -> &[u8] {
+        let (before, after) = source.split_at(self.at as usize);
+        let start = before
+            .iter()
+            .rposition(|&b| b == b'\n')
+            .map_or(0, |i| i + 1);
+        let length = after
+            .iter()
+            .position(|&b| b == b'\n')
+            .unwrap_or(after.len());
+        &source[start..before.len() + length]
+    }
+
+    pub(crate) fn position(self, source: &[u8]) -> (usize, usize) {
+        line_and_column(source, self.at as usize)
+    }
+
+    pub(crate) fn cause(self, source: &[u8]) -> String {
+        let rest = &source[self.at as usize..];
+        match self.kind {
+            FaultKind::Unclosed(open, close) => format!("`{open}` has no matching `{close}`"),
+            FaultKind::Nul => "a script cannot hold a NUL byte".into(),
+            FaultKind::TooDeep => format!("it nests more than {MAX_NESTING} levels deep"),
+            FaultKind::TooCostly => "the scripts nested inside it are too long in all".into(),
+            FaultKind::Unexpected => match rest.first() {
+                None => "unexpected end of script".into(),
+                Some(b'\n') => "unexpected end of line".into(),
+                Some(&first) => {
+                    let same_token = |&&b: &&u8| match parser::ends_word(first) {
+                        true => b == first,
+                        false => !parser::ends_word(b),
+                    };
+                    let length = rest.iter().take(40).take_while(same_token).count();
+                    format!("unexpected `{}`", crate::verdict::excerpt(&rest[..length]))
+                }
+            },
+        }
+    }
+}
+
+/// Both count from 1, and the column counts characters.
+pub(crate) fn line_and_column(text: &[u8], offset: usize) -> (usize, usize) {
+    let before = &text[..offset.min(text.len())];
+    let line = before.iter().filter(|&&b| b == b'\n').count();
+    let last_line = before.iter().rev().take_while(|&&b| b != b'\n');
+    (
+        line + 1,
+        last_line.filter(|&&b| b & 0xC0 != 0x80).count() + 1,
+    )
+}

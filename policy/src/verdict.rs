@@ -1,0 +1,148 @@
+//! What a check answers.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+const MAX_FINDINGS: usize = 16;
+const MAX_EXCERPT_BYTES: usize = 200;
+
+/// Ordered from the most lenient to the strictest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Decision {
+    Allow,
+    Ask,
+    Deny,
+}
+
+impl Decision {
+    pub(crate) const ALL: [Self; 3] = [Self::Allow, Self::Ask, Self::Deny];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Allow => "allow",
+            Self::Ask => "ask",
+            Self::Deny => "deny",
+        }
+    }
+}
+
+impl fmt::Display for Decision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+/// One refusal, or one reason to ask.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Finding {
+    pub rule: String,
+    /// The offending simple command, cut to 200 bytes, on one line.
+    pub subject: String,
+    pub reason: String,
+    /// What to do instead, in one line.
+    pub hint: String,
+}
+
+#[must_use]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Verdict {
+    pub decision: Decision,
+    /// Up to 16 distinct findings, the strictest first and then in the script's order.
+    pub findings: Vec<Finding>,
+    /// The ids of the rules that only the gate can decide for this command.
+    pub deferred: Vec<String>,
+}
+
+/// Gathers a verdict.
+#[derive(Default)]
+pub(crate) struct Findings {
+    denied: Vec<Finding>,
+    asked: Vec<Finding>,
+    deferred: Vec<String>,
+}
+
+impl Findings {
+    pub(crate) fn add(&mut self, decision: Decision, finding: impl FnOnce() -> Finding) {
+        let list = match decision {
+            Decision::Allow => return,
+            Decision::Ask => &mut self.asked,
+            Decision::Deny => &mut self.denied,
+        };
+        if list.len() < MAX_FINDINGS {
+            let new = finding();
+            if !list
+                .iter()
+                .any(|old| old.rule == new.rule && old.subject == new.subject)
+            {
+                list.push(new);
+            }
+        }
+    }
+
+    pub(crate) fn defer(&mut self, rule: &str) {
+        if !self.deferred.iter().any(|id| id == rule) {
+            self.deferred.push(rule.into());
+        }
+    }
+
+    pub(crate) fn into_verdict(mut self) -> Verdict {
+        let decision = match (self.denied.is_empty(), self.asked.is_empty()) {
+            (false, _) => Decision::Deny,
+            (true, false) => Decision::Ask,
+            (true, true) => Decision::Allow,
+        };
+        self.denied.append(&mut self.asked);
+        self.denied.truncate(MAX_FINDINGS);
+        Verdict {
+            decision,
+            findings: self.denied,
+            deferred: self.deferred,
+        }
+    }
+}
+
+/// A short piece of the user's text, with nothing in it that a terminal acts on.
+pub(crate) fn excerpt(text: &[u8]) -> String {
+    let mut end = text.len().min(MAX_EXCERPT_BYTES);
+    while end > MAX_EXCERPT_BYTES - 4 && text.get(end).is_some_and(|b| b & 0xC0 == 0x80) {
+        end -= 1;
+    }
+    let mut out = String::with_capacity(end + 3);
+    for letter in String::from_utf8_lossy(&text[..end]).chars() {
+        match letter {
+            '\0' => out.push_str("..."),
+            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+                out.extend(letter.escape_default())
+            }
+            _ if letter.is_control() => out.extend(letter.escape_default()),
+            _ => out.push(letter),
+        }
+    }
+    if end < text.len() {
+        out.push_str("...");
+    }
+    out
+}
+
+/// The start of a command line that would run these words.
+pub(crate) fn command_line<'a>(words: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
+    let mut line = Vec::new();
+    for word in words {
+        let word = &word[..word.len().min(MAX_EXCERPT_BYTES + 1)];
+        if !line.is_empty() {
+            line.push(b' ');
+        }
+        let plain =
+            |b: &u8| !b.is_ascii() || b.is_ascii_alphanumeric() || b"-_=+@%:,./".contains(b);
+        match shlex::bytes::try_quote(word) {
+            Ok(quoted) if word.is_empty() || !word.iter().all(plain) => line.extend(quoted.iter()),
+            _ => line.extend(word),
+        }
+        if line.len() > MAX_EXCERPT_BYTES {
+            break;
+        }
+    }
+    line
+}
