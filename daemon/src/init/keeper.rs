@@ -1,0 +1,101 @@
+//! The parent of one command. It lives until the last process of that command has ended.
+
+use std::ffi::CString;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+
+use anyhow::{Context, Result, bail};
+use nix::fcntl::OFlag;
+use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawn};
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::stat::{Mode, umask};
+use nix::unistd::Pid;
+use palisade_protocol::Channel;
+use rustix::io::{Errno, fcntl_dupfd_cloexec};
+use rustix::process::{Resource, Rlimit, WaitOptions, getrlimit, setrlimit, wait};
+
+use super::{child_signals, tree};
+use crate::messages::{FromKeeper, Launch, Status, ToKeeper};
+use crate::sys;
+use crate::wait::readable;
+
+/// Ends with `Ok` only if no process is left below it. Otherwise init kills what is.
+pub fn main(mut supervisor: Channel) -> Result<()> {
+    nix::sys::prctl::set_child_subreaper(true)?;
+    let children = child_signals()?;
+    let Ok(ToKeeper::Launch(launch)) = supervisor.receive() else { return Ok(()) };
+    let fds = supervisor.take_fds(launch.fds.len())?;
+    let command = match spawn(launch, fds) {
+        Ok(command) => command,
+        Err(error) => return Ok(supervisor.send(&FromKeeper::Failed(format!("{error:#}")), &[])?),
+    };
+    loop {
+        while let Some(message) = supervisor.buffered()? {
+            match message {
+                ToKeeper::Signal(signal) => drop(sys::signal_group(command, signal)),
+                ToKeeper::Terminate => {
+                    for pid in tree::descendants(|_| true)? {
+                        let _ = kill(pid, Signal::SIGTERM).and(kill(pid, Signal::SIGCONT));
+                    }
+                }
+                ToKeeper::Launch(_) => bail!("a keeper runs one command"),
+            }
+        }
+        let [message, child] = readable([Some(supervisor.as_fd()), Some(children.as_fd())], None)?;
+        if child {
+            children.read_signal()?;
+            let (status, alone) = reap(command);
+            if let Some(status) = status {
+                supervisor.send(&FromKeeper::Ended { status, alone }, &[])?;
+            }
+            if alone {
+                return Ok(());
+            }
+        }
+        if message {
+            supervisor.fill()?;
+        }
+    }
+}
+
+/// Returns `command`'s status if it has just ended, and whether no child is left.
+fn reap(command: Pid) -> (Option<Status>, bool) {
+    let mut ended = None;
+    loop {
+        match wait(WaitOptions::NOHANG) {
+            Ok(Some((pid, status))) if pid.as_raw_pid() == command.as_raw() => {
+                let exited = status.exit_status().map(Status::Exited);
+                ended = exited.or(status.terminating_signal().map(Status::Signalled)).or(ended);
+            }
+            Ok(Some(_)) => {}
+            other => return (ended, matches!(other, Err(Errno::CHILD))),
+        }
+    }
+}
+
+fn spawn(launch: Launch, fds: Vec<OwnedFd>) -> Result<Pid> {
+    let cwd = launch.cwd.as_path();
+    std::env::set_current_dir(cwd).with_context(|| format!("cannot enter {} in the jail", cwd.display()))?;
+    umask(Mode::from_bits_truncate(launch.umask));
+    setrlimit(Resource::Nofile, Rlimit { current: launch.open_files, ..getrlimit(Resource::Nofile) })?;
+
+    let mut actions = PosixSpawnFileActions::init()?;
+    actions.add_open(0, "/dev/null", OFlag::O_RDONLY, Mode::empty())?;
+    // Above every target, so that no `dup2` overwrites a source that is still needed.
+    let floor = launch.fds.iter().max().map_or(0, |highest| highest + 1);
+    let sources = fds.iter().map(|fd| fcntl_dupfd_cloexec(fd, floor)).collect::<Result<Vec<_>, _>>()?;
+    for (source, target) in sources.iter().zip(launch.fds) {
+        actions.add_dup2(source.as_raw_fd(), target)?;
+    }
+
+    let mut attributes = PosixSpawnAttr::init()?;
+    attributes.set_sigmask(&SigSet::empty())?;
+    attributes.set_sigdefault(&SigSet::all())?;
+    let own_session = PosixSpawnFlags::from_bits_retain(libc::POSIX_SPAWN_SETSID.into());
+    attributes
+        .set_flags(PosixSpawnFlags::POSIX_SPAWN_SETSIGMASK | PosixSpawnFlags::POSIX_SPAWN_SETSIGDEF | own_session)?;
+
+    let argv = launch.argv.into_iter().map(|word| CString::new(word.0)).collect::<Result<Vec<_>, _>>()?;
+    let env = launch.env.into_iter().map(|(name, value)| CString::new([name.as_bytes(), b"=", &value.0].concat()));
+    let env = env.collect::<Result<Vec<_>, _>>()?;
+    posix_spawn(c"/bin/bash", &actions, &attributes, &argv, &env).context("cannot start /bin/bash in the jail")
+}

@@ -1,0 +1,147 @@
+//! The jail, from outside: its namespaces, its root and its init.
+
+mod build;
+mod etc;
+pub mod mounts;
+pub mod plan;
+mod system_view;
+
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Stdio};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Mutex, mpsc};
+use std::thread;
+
+use anyhow::{Context, Result, anyhow};
+use nix::sched::{CloneFlags, unshare};
+use palisade_protocol::Channel;
+use rustix::mount::{MountPropagationFlags, mount_change};
+use rustix::process::{Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, pidfd_open, pidfd_send_signal, waitid};
+
+pub use etc::Account;
+pub use system_view::SystemView;
+
+use crate::messages::{Stage, ToInit};
+use crate::{INIT_ROLE, kernel, sys, this_program};
+use build::Root;
+use plan::Plan;
+
+pub struct Jail {
+    /// The jail's `/`.
+    pub root: OwnedFd,
+    init: Mutex<Channel>,
+    init_process: OwnedFd,
+    keepers: AtomicU64,
+    is_destroyed: AtomicBool,
+    errands: mpsc::Sender<Errand>,
+}
+
+type Errand = Box<dyn FnOnce() + Send>;
+
+/// A process in the jail that runs one command and stays the ancestor of all that it starts.
+pub struct Keeper {
+    id: u64,
+    pub channel: Channel,
+}
+
+impl Jail {
+    /// The caller holds every capability in a user namespace of its own.
+    pub fn open(plan: Plan, scratch: PathBuf, view: SystemView) -> Result<Self> {
+        let ((report, built), (errands, asked)) = (mpsc::channel(), mpsc::channel());
+        // Only this thread enters the jail's namespaces, so the others keep the host's files and
+        // network. It lasts as long as the jail, because init's parent-death signal follows it.
+        thread::Builder::new().name("jail".into()).spawn(move || {
+            let _ = report.send(Self::build(&plan, &scratch, &view, errands));
+            drop((plan, view));
+            asked.into_iter().for_each(|errand: Errand| errand());
+        })?;
+        built.recv()?
+    }
+
+    fn build(plan: &Plan, scratch: &Path, view: &SystemView, errands: mpsc::Sender<Errand>) -> Result<Self> {
+        let unsupported = |what: &str, error: io::Error| {
+            anyhow!("cannot {what} in a user namespace: {error}. {}", kernel::namespace_fix())
+        };
+        let namespaces = CloneFlags::CLONE_NEWNS
+            | CloneFlags::CLONE_NEWPID
+            | CloneFlags::CLONE_NEWNET
+            | CloneFlags::CLONE_NEWIPC
+            | CloneFlags::CLONE_NEWUTS
+            | CloneFlags::CLONE_NEWCGROUP;
+        unshare(namespaces).map_err(|error| unsupported("make namespaces", error.into()))?;
+        mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
+            .map_err(|error| unsupported("change mounts", error.into()))?;
+        sys::loopback_up().map_err(|error| unsupported("bring up loopback", error))?;
+
+        let (ours, theirs) = UnixStream::pair()?;
+        let process: Child = sys::spawn_as_init(
+            this_program(INIT_ROLE)
+                .current_dir("/")
+                .stdin(OwnedFd::from(theirs))
+                .stdout(Stdio::null())
+                .stderr(Stdio::null()),
+        )
+        .map_err(|error| unsupported("mount /proc and start init", error))?;
+        let init_process = pidfd_open(Pid::from_child(&process), PidfdFlags::empty())?;
+        let mut init = Channel::from(ours);
+
+        let root = Root::build(plan, scratch, view)?;
+        // Init loads its libraries from the host's root, so that must stay until it speaks.
+        init.receive::<Stage>().context("the jail's init did not start")??;
+        let root = root.enter().context("cannot enter the jail's root")?;
+        init.send(&ToInit::Confine { writable: plan.writable().map(Into::into).collect() }, &[])?;
+        init.receive::<Stage>().context("the jail's init died while confining itself")??;
+        Ok(Self { root, init: Mutex::new(init), init_process, keepers: 0.into(), is_destroyed: false.into(), errands })
+    }
+
+    /// Runs `errand` in the jail's mount and network namespaces, with the capabilities to change
+    /// them and outside Landlock.
+    pub fn inside<T: Send + 'static>(&self, errand: impl FnOnce() -> T + Send + 'static) -> T {
+        let (reply, result) = mpsc::sync_channel(1);
+        let _ = self.errands.send(Box::new(move || drop(reply.send(errand()))));
+        result.recv().expect("the jail's thread lives as long as the jail")
+    }
+
+    pub fn keeper(&self) -> io::Result<Keeper> {
+        let id = self.keepers.fetch_add(1, Ordering::Relaxed);
+        let (ours, theirs) = UnixStream::pair()?;
+        self.tell(&ToInit::Keeper(id), theirs.as_fd())?;
+        Ok(Keeper { id, channel: ours.into() })
+    }
+
+    /// Kills every process of `keeper`'s command, and waits until they are gone.
+    pub fn end(&self, keeper: &Keeper) {
+        let ended = UnixStream::pair().and_then(|(mut done, theirs)| {
+            self.tell(&ToInit::End(keeper.id), theirs.as_fd())?;
+            drop(theirs);
+            done.read(&mut [0])
+        });
+        if ended.is_err() {
+            self.destroy();
+        }
+    }
+
+    /// Kills init, and with it the whole namespace.
+    pub fn destroy(&self) {
+        self.is_destroyed.store(true, Ordering::Relaxed);
+        // These fail only if init is already gone.
+        let _ = pidfd_send_signal(&self.init_process, Signal::KILL);
+        let _ = waitid(WaitId::PidFd(self.init_process.as_fd()), WaitIdOptions::EXITED);
+    }
+
+    pub fn is_destroyed(&self) -> bool {
+        self.is_destroyed.load(Ordering::Relaxed)
+    }
+
+    /// Readable once init has died.
+    pub fn death(&self) -> BorrowedFd<'_> {
+        self.init_process.as_fd()
+    }
+
+    fn tell(&self, message: &ToInit, fd: BorrowedFd) -> io::Result<()> {
+        self.init.lock().expect("no thread panics with it held").send(message, &[fd])
+    }
+}

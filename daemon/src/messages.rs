@@ -1,0 +1,113 @@
+//! What Palisade's own processes say to each other. Both ends are always the same binary, so
+//! these have no version.
+
+use std::collections::BTreeMap;
+
+use palisade_policy::{Profile, Source};
+use palisade_protocol::{Bytes, Failure, Run};
+use serde::{Deserialize, Serialize};
+
+pub const SESSION_ENDED: &str = "the session ended while the command ran; check what it did, then run it again";
+
+/// Who is calling, as the kernel reports it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Caller {
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
+}
+
+/// What makes a session its own: requests that agree on all of this share one jail.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct SessionKey {
+    pub caller: Caller,
+    pub agent: String,
+    pub workdir: Bytes,
+    pub name: Option<String>,
+    pub profile: Profile,
+    /// The caller's `HOME`.
+    pub home: Option<String>,
+}
+
+/// The daemon's first message to a supervisor.
+#[derive(Serialize, Deserialize)]
+pub struct Open {
+    pub id: String,
+    pub key: SessionKey,
+    pub policy: Vec<Source>,
+    /// The daemon's socket, state and policy, which no jail may reach.
+    pub reserved: Vec<Bytes>,
+    /// The soft limit on open files that the daemon was started with.
+    pub open_files: Option<u64>,
+}
+
+/// A supervisor's answer to each stage of opening.
+pub type Stage = Result<(), Failure>;
+
+/// Daemon to supervisor, after [`Open`].
+#[derive(Serialize, Deserialize)]
+pub enum ToSupervisor {
+    /// The user namespace has its id maps.
+    Mapped,
+    /// Comes with a socket that carries [`Order`]s, one command at a time.
+    Lane,
+}
+
+/// Daemon to supervisor, on a lane. The answers are the protocol's `Response`s, and closing the
+/// lane ends its command.
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    Run { id: String, run: Box<Run> },
+    Signal(i32),
+    Detach { id: String, count: usize },
+}
+
+/// Supervisor to init.
+#[derive(Serialize, Deserialize)]
+pub enum ToInit {
+    /// The root is built. Init locks itself in and answers with a [`Stage`].
+    Confine { writable: Vec<Bytes> },
+    /// Comes with the socket of a new keeper.
+    Keeper(u64),
+    /// Kills a keeper and all below it. Comes with a socket, which init closes when they are gone.
+    End(u64),
+}
+
+/// Supervisor to keeper.
+#[derive(Serialize, Deserialize)]
+pub enum ToKeeper {
+    /// Comes with the descriptors that it lists.
+    Launch(Launch),
+    /// For the command's process group.
+    Signal(i32),
+    /// Asks every process of the command to end.
+    Terminate,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Launch {
+    pub argv: Vec<Bytes>,
+    pub env: BTreeMap<String, Bytes>,
+    pub cwd: Bytes,
+    pub umask: u32,
+    pub open_files: Option<u64>,
+    /// For each descriptor that comes with the message, its number in the command.
+    pub fds: Vec<i32>,
+}
+
+/// Keeper to supervisor.
+#[derive(Serialize, Deserialize)]
+pub enum FromKeeper {
+    Failed(String),
+    /// The command's first process ended. `alone` says that it left no other.
+    Ended {
+        status: Status,
+        alone: bool,
+    },
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Status {
+    Exited(i32),
+    Signalled(i32),
+}

@@ -1,0 +1,75 @@
+//! The daemon's socket. A lock beside it says who owns the name, so a stale socket is simply replaced.
+
+use std::cell::RefCell;
+use std::fs::{self, File, Permissions, TryLockError};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use palisade_protocol::Channel;
+use tokio::net::UnixListener;
+
+pub struct Listener {
+    socket: UnixListener,
+    pub path: PathBuf,
+    inode: u64,
+    /// `None` once the name is given up.
+    lock: RefCell<Option<File>>,
+}
+
+impl Listener {
+    pub fn bind(path: &Path, for_everyone: bool) -> Result<Self> {
+        Self::try_bind(path, for_everyone).with_context(|| format!("cannot listen on {path:?}"))
+    }
+
+    fn try_bind(path: &Path, for_everyone: bool) -> Result<Self> {
+        let path = std::path::absolute(path)?;
+        let (Some(directory), Some(name)) = (path.parent(), path.file_name()) else { bail!("it names no file") };
+        fs::create_dir_all(directory)?;
+        let path = directory.canonicalize()?.join(name);
+
+        let mut lock = path.clone().into_os_string();
+        lock.push(".lock");
+        let lock = File::options().append(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW).open(lock)?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => bail!("another daemon is there; end it with `palisade stop`"),
+            other => other?,
+        }
+        match fs::symlink_metadata(&path) {
+            Ok(found) if found.file_type().is_socket() && Channel::connect(&path).is_err() => fs::remove_file(&path)?,
+            Ok(_) => bail!("something else is there; name another path with --socket"),
+            Err(_) => {}
+        }
+
+        // By way of a descriptor, because the whole path may be too long for a socket address.
+        let directory = File::open(directory)?;
+        let short = Path::new("/proc/self/fd").join(directory.as_raw_fd().to_string()).join(name);
+        let socket = UnixListener::bind(if path.as_os_str().len() < 108 { &path } else { &short })?;
+        fs::set_permissions(&path, Permissions::from_mode(if for_everyone { 0o666 } else { 0o600 }))?;
+        Ok(Self { socket, inode: fs::metadata(&path)?.ino(), path, lock: Some(lock).into() })
+    }
+
+    pub async fn accept(&self) -> io::Result<UnixStream> {
+        self.socket.accept().await?.0.into_std()
+    }
+
+    /// Whether the path still leads here.
+    pub fn is_reachable(&self) -> bool {
+        fs::metadata(&self.path).is_ok_and(|found| found.ino() == self.inode)
+    }
+
+    /// Frees the name for another daemon. The lock goes first, so that whoever finds the socket
+    /// gone can take it.
+    pub fn withdraw(&self) {
+        if self.lock.take().is_some() && self.is_reachable() {
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+
+    pub fn is_withdrawn(&self) -> bool {
+        self.lock.borrow().is_none()
+    }
+}

@@ -1,0 +1,169 @@
+//! The daemon's handle on one supervisor. Dropping it ends the session.
+
+use std::cell::{Cell, RefCell};
+use std::fs::{self, DirBuilder};
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::{DirBuilderExt, chown};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use palisade_protocol::SessionInfo;
+use rustix::process::{getegid, geteuid};
+use tokio::process::{Child, Command};
+
+use super::Daemon;
+use super::wire::Wire;
+use crate::messages::{Open, Order, SessionKey, Stage, ToSupervisor};
+use crate::{SUPERVISOR_ROLE, kernel, this_program};
+
+/// Each idle lane holds a thread and a spare keeper.
+const MAX_IDLE_LANES: usize = 2;
+
+pub struct Session {
+    pub id: String,
+    pub key: SessionKey,
+    pid: u32,
+    control: Wire,
+    idle_lanes: RefCell<Vec<Wire>>,
+    running: Cell<usize>,
+    used_at: Cell<Instant>,
+}
+
+/// The way to a supervisor for one order.
+pub struct Lane<'a> {
+    pub wire: Wire,
+    busy: Busy<'a>,
+}
+
+/// Counts as one of a session's running commands.
+struct Busy<'a>(&'a Session);
+
+impl Session {
+    /// Starts the supervisor. The session is ready after [`Self::open`].
+    pub fn spawn(daemon: &Daemon, key: &SessionKey) -> Result<(Self, Child)> {
+        let store = store(daemon, key).context("cannot write to Palisade's state directory")?;
+        let (ours, theirs) = UnixStream::pair()?;
+        let mut command = this_program(SUPERVISOR_ROLE);
+        // Its own process group keeps a Ctrl-C meant for the daemon from skipping its clean-up.
+        command.current_dir(store).stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).process_group(0);
+        let child = Command::from(command).spawn().context("cannot start a supervisor")?;
+        let session = Self {
+            id: daemon.next_id(),
+            key: key.clone(),
+            pid: child.id().context("the supervisor has no process id")?,
+            control: Wire::new(ours)?,
+            idle_lanes: RefCell::default(),
+            running: Cell::new(0),
+            used_at: Instant::now().into(),
+        };
+        Ok((session, child))
+    }
+
+    pub async fn open(&mut self, daemon: &Daemon) -> Result<()> {
+        let open = {
+            let policy = daemon.policy.borrow();
+            let reserved =
+                policy.paths().into_iter().chain([daemon.config.state.clone(), daemon.listener.path.clone()]);
+            Open {
+                id: self.id.clone(),
+                key: self.key.clone(),
+                policy: policy.sources.clone(),
+                reserved: reserved.map(Into::into).collect(),
+                open_files: daemon.open_files,
+            }
+        };
+        let died = "the supervisor died while opening the session; see the daemon's log";
+        self.control.send(&open, &[]).await.context(died)?;
+        self.control.receive::<Stage>().await.context(died)??;
+        self.map_ids()
+            .map_err(|error| anyhow!("cannot map ids in a user namespace: {error}. {}", kernel::namespace_fix()))?;
+        self.control.send(&ToSupervisor::Mapped, &[]).await.context(died)?;
+        Ok(self.control.receive::<Stage>().await.context(died)??)
+    }
+
+    /// The caller keeps their own ids in the jail. A supervisor that has changed its uid can no
+    /// longer write its own maps, so that falls to its parent.
+    fn map_ids(&self) -> io::Result<()> {
+        let uid = self.key.caller.uid;
+        let gid = if geteuid().is_root() { self.key.caller.gid } else { getegid().as_raw() };
+        [("setgroups", "deny".to_owned()), ("uid_map", format!("{uid} {uid} 1")), ("gid_map", format!("{gid} {gid} 1"))]
+            .into_iter()
+            .try_for_each(|(file, text)| fs::write(format!("/proc/{}/{file}", self.pid), text))
+    }
+
+    /// On an error, nothing has run.
+    pub async fn start(&self, order: &Order, fds: &[BorrowedFd<'_>]) -> io::Result<Lane<'_>> {
+        self.running.set(self.running.get() + 1);
+        let busy = Busy(self);
+        let idle = self.idle_lanes.borrow_mut().pop();
+        let wire = match idle {
+            Some(wire) => wire,
+            None => {
+                let (ours, theirs) = UnixStream::pair()?;
+                // The kernel writes so short a message whole, so two of these cannot interleave.
+                self.control.send(&ToSupervisor::Lane, &[theirs.as_fd()]).await?;
+                Wire::new(ours)?
+            }
+        };
+        wire.send(order, fds).await?;
+        Ok(Lane { wire, busy })
+    }
+
+    /// Ends the session, running commands and all.
+    pub fn close(&self) {
+        self.control.shut_down();
+    }
+
+    pub fn idle_time(&self) -> Duration {
+        if self.running.get() > 0 { Duration::ZERO } else { self.used_at.get().elapsed() }
+    }
+
+    pub fn info(&self) -> SessionInfo {
+        SessionInfo {
+            id: self.id.clone(),
+            name: self.key.name.clone(),
+            uid: self.key.caller.uid,
+            agent: self.key.agent.clone(),
+            workdir: self.key.workdir.as_path().display().to_string(),
+            profile: self.key.profile.to_string(),
+            pid: self.pid,
+            running: self.running.get(),
+            idle_secs: self.idle_time().as_secs(),
+        }
+    }
+}
+
+impl Lane<'_> {
+    /// Keeps the lane for the next order, once its last answer has come.
+    pub fn release(self) {
+        let mut idle = self.busy.0.idle_lanes.borrow_mut();
+        if idle.len() < MAX_IDLE_LANES {
+            idle.push(self.wire);
+        }
+    }
+}
+
+impl Drop for Busy<'_> {
+    fn drop(&mut self) {
+        self.0.running.set(self.0.running.get() - 1);
+        self.0.used_at.set(Instant::now());
+    }
+}
+
+/// The caller's own directory in the state directory. The daemon never looks inside it.
+fn store(daemon: &Daemon, key: &SessionKey) -> io::Result<PathBuf> {
+    let users = daemon.config.state.join("users");
+    DirBuilder::new().recursive(true).mode(0o711).create(&users)?;
+    let store = users.join(key.caller.uid.to_string());
+    match DirBuilder::new().mode(0o700).create(&store) {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
+        _ if geteuid().is_root() => chown(&store, Some(key.caller.uid), Some(key.caller.gid))?,
+        _ => {}
+    }
+    Ok(store)
+}

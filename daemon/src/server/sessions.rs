@@ -1,0 +1,108 @@
+//! All open sessions.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::{Rc, Weak};
+use std::time::Duration;
+
+use palisade_protocol::{ErrorCode, Failure};
+use tokio::sync::{Notify, OnceCell};
+use tokio::task::spawn_local;
+use tracing::info;
+
+use super::Daemon;
+use super::session::Session;
+use crate::messages::SessionKey;
+
+const MAX_PER_USER: usize = 512;
+const IDLE_EXPIRY: Duration = Duration::from_secs(60 * 60);
+
+#[derive(Default)]
+pub struct Sessions {
+    /// Those that take new commands. A retired session lives on only in the requests that use it.
+    current: RefCell<HashMap<SessionKey, Rc<OnceCell<Rc<Session>>>>>,
+    /// Every supervisor that has not exited, by session id.
+    live: RefCell<HashMap<String, Weak<Session>>>,
+    exited: Notify,
+}
+
+impl Sessions {
+    /// Opens the session if need be: once, however many ask at the same time.
+    pub async fn get(&self, daemon: &Rc<Daemon>, key: &SessionKey) -> Result<Rc<Session>, Failure> {
+        if daemon.listener.is_withdrawn() {
+            return Err(Failure::new(ErrorCode::Retry, "this daemon is stopping; connect again"));
+        }
+        let slot = {
+            let mut current = self.current.borrow_mut();
+            if !current.contains_key(key)
+                && current.keys().filter(|other| other.caller.uid == key.caller.uid).count() >= MAX_PER_USER
+            {
+                let message =
+                    format!("you have {MAX_PER_USER} sessions open; reuse one, or wait for the idle ones to expire");
+                return Err(Failure::new(ErrorCode::Busy, message));
+            }
+            Rc::clone(current.entry(key.clone()).or_default())
+        };
+        let opened = slot.get_or_try_init(|| self.open(daemon, key)).await.cloned();
+        drop(slot);
+        opened.map_err(|error| {
+            self.current.borrow_mut().retain(|_, slot| slot.initialized() || Rc::strong_count(slot) > 1);
+            crate::failure(error)
+        })
+    }
+
+    async fn open(&self, daemon: &Rc<Daemon>, key: &SessionKey) -> anyhow::Result<Rc<Session>> {
+        let (mut session, mut supervisor) = Session::spawn(daemon, key)?;
+        self.live.borrow_mut().insert(session.id.clone(), Weak::new());
+        let (owner, id) = (Rc::clone(daemon), session.id.clone());
+        spawn_local(async move {
+            let _ = supervisor.wait().await;
+            owner.sessions.live.borrow_mut().remove(&id);
+            owner.sessions.retire_if(|session| session.id == id);
+            owner.sessions.exited.notify_waiters();
+            owner.leaving.notify_one();
+            info!(session = id, "closed");
+        });
+        session.open(daemon).await?;
+        info!(session = session.id, uid = key.caller.uid, agent = ?key.agent, workdir = ?key.workdir.as_path(), "opened");
+        let session = Rc::new(session);
+        self.live.borrow_mut().entry(session.id.clone()).and_modify(|entry| *entry = Rc::downgrade(&session));
+        Ok(session)
+    }
+
+    pub fn all(&self) -> Vec<Rc<Session>> {
+        let mut all: Vec<_> = self.live.borrow().values().filter_map(Weak::upgrade).collect();
+        all.sort_by(|a, b| a.id.cmp(&b.id));
+        all
+    }
+
+    pub fn live(&self) -> usize {
+        self.live.borrow().len()
+    }
+
+    /// A retired session takes no new command, and ends with its last running one.
+    pub fn retire(&self, session: &Session) {
+        self.retire_if(|other| other.id == session.id);
+    }
+
+    pub fn retire_all(&self) {
+        self.current.borrow_mut().clear();
+    }
+
+    pub fn expire(&self) {
+        self.retire_if(|session| session.idle_time() > IDLE_EXPIRY);
+    }
+
+    /// Returns when every jail is gone.
+    pub async fn close_all(&self) {
+        while self.live() > 0 {
+            self.all().iter().for_each(|session| session.close());
+            // One that is still opening is closed on a later round.
+            let _ = tokio::time::timeout(Duration::from_millis(100), self.exited.notified()).await;
+        }
+    }
+
+    fn retire_if(&self, condition: impl Fn(&Session) -> bool) {
+        self.current.borrow_mut().retain(|_, slot| !slot.get().is_some_and(|session| condition(session)));
+    }
+}

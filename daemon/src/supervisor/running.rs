@@ -1,0 +1,131 @@
+//! Watching a command run: its output, its signals, its deadline and its end.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use palisade_protocol::{Blocked, Channel, Response};
+
+use super::session::Session;
+use super::streams::Streams;
+use crate::jail::Keeper;
+use crate::messages::{FromKeeper, Order, SESSION_ENDED, Status, ToKeeper};
+use crate::wait::readable;
+
+/// Between SIGTERM and SIGKILL: long enough for git to remove its lock files.
+const TIME_TO_END: Duration = Duration::from_millis(500);
+/// How long a result waits for processes left behind, such as the reader in `> >(tee log)`.
+const TIME_TO_FINISH: Duration = Duration::from_millis(50);
+/// A loop that retries a refused program must not grow the result without bound.
+const MAX_BLOCKED: usize = 64;
+
+/// What the caller is told about a command.
+pub struct Report<'a> {
+    pub daemon: &'a mut Channel,
+    pub streams: Streams,
+    pub blocked: Vec<Blocked>,
+}
+
+impl Report<'_> {
+    pub fn refuse(&mut self, blocked: Blocked) -> io::Result<()> {
+        if self.blocked.len() == MAX_BLOCKED || self.blocked.contains(&blocked) {
+            return Ok(());
+        }
+        self.blocked.push(blocked.clone());
+        if !self.streams.say(&blocked.to_string())? {
+            self.daemon.send(&Response::Blocked(blocked), &[])?;
+        }
+        Ok(())
+    }
+}
+
+pub struct Ended {
+    /// `None` if the time ran out.
+    pub status: Option<Status>,
+    /// The keeper, if processes are still running below it.
+    pub job: Option<Keeper>,
+}
+
+pub struct Running<'a, 'b> {
+    session: &'a Session,
+    keeper: Keeper,
+    report: &'a mut Report<'b>,
+    /// False once the caller has gone away.
+    is_wanted: bool,
+}
+
+enum Event {
+    Ended {
+        status: Status,
+        alone: bool,
+    },
+    /// The keeper is gone, and so is every process below it, or soon will be.
+    Gone,
+    Deadline,
+    Abandoned,
+}
+
+impl<'a, 'b> Running<'a, 'b> {
+    pub fn new(session: &'a Session, keeper: Keeper, report: &'a mut Report<'b>) -> Self {
+        Self { session, keeper, report, is_wanted: true }
+    }
+
+    /// On an error the keeper's socket closes, which ends the command.
+    pub fn wait(mut self, timeout: Option<Duration>) -> Result<Ended> {
+        let status = match self.next(timeout.and_then(|time| Instant::now().checked_add(time)))? {
+            Event::Ended { status, alone } => {
+                let is_job = !alone && !self.goes_within(TIME_TO_FINISH)?;
+                return Ok(Ended { status: Some(status), job: is_job.then_some(self.keeper) });
+            }
+            // Only SIGKILL ends a keeper, and then init does the same to the command.
+            Event::Gone => Some(Status::Signalled(libc::SIGKILL)),
+            Event::Deadline | Event::Abandoned => {
+                let _ = self.keeper.channel.send(&ToKeeper::Terminate, &[]);
+                self.goes_within(TIME_TO_END)?;
+                None
+            }
+        };
+        self.session.jail.end(&self.keeper);
+        ensure!(!self.session.jail.is_destroyed(), SESSION_ENDED);
+        Ok(Ended { status, job: None })
+    }
+
+    fn goes_within(&mut self, time: Duration) -> Result<bool> {
+        let deadline = Instant::now() + time;
+        loop {
+            match self.next(Some(deadline))? {
+                Event::Gone => return Ok(true),
+                Event::Deadline => return Ok(false),
+                Event::Ended { .. } | Event::Abandoned => {}
+            }
+        }
+    }
+
+    fn next(&mut self, deadline: Option<Instant>) -> Result<Event> {
+        loop {
+            while let Some(order) = self.report.daemon.buffered()? {
+                let Order::Signal(signal) = order else { bail!("a lane runs one command at a time") };
+                let _ = self.keeper.channel.send(&ToKeeper::Signal(signal), &[]);
+            }
+            match self.keeper.channel.buffered()? {
+                Some(FromKeeper::Ended { status, alone }) => return Ok(Event::Ended { status, alone }),
+                Some(FromKeeper::Failed(why)) => bail!(why),
+                None if deadline.is_some_and(|deadline| deadline <= Instant::now()) => return Ok(Event::Deadline),
+                None => {}
+            }
+            let [stdout, stderr] = self.report.streams.pipes();
+            let daemon = self.is_wanted.then(|| self.report.daemon.as_fd());
+            let [stdout, stderr, daemon, keeper] =
+                readable([stdout, stderr, daemon, Some(self.keeper.channel.as_fd())], deadline)?;
+            self.report.streams.read([stdout, stderr])?;
+            if keeper && self.keeper.channel.fill().is_err() {
+                return Ok(Event::Gone);
+            }
+            if daemon && self.report.daemon.fill().is_err() {
+                self.is_wanted = false;
+                return Ok(Event::Abandoned);
+            }
+        }
+    }
+}

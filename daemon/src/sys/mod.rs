@@ -1,0 +1,19 @@
+//! The only unsafe code in Palisade: system calls that no dependency wraps safely.
+
+mod mount;
+mod net;
+mod process;
+
+pub use mount::{map_owners, restrict_mount};
+pub use net::{loopback_up, peer_groups};
+pub use process::{
+    Fork, close_inherited_fds, fork, landlock_abi, new_user_namespace, reset_child_signal, signal_group, spawn_as_init,
+};
+
+/// A system call's return value as a `Result`.
+fn checked(returned: impl Into<i64>) -> std::io::Result<i64> {
+    match returned.into() {
+        -1 => Err(std::io::Error::last_os_error()),
+        value => Ok(value),
+    }
+}
