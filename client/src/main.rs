@@ -1,1 +1,49 @@
-fn main() {}
+//! The `palisade` command.
+
+mod check;
+mod cli;
+mod connect;
+mod control;
+mod daemon;
+mod doctor;
+mod paths;
+mod print;
+mod run;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use palisade_protocol::EXIT_FAILED;
+
+use cli::{Cli, Command};
+
+fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            let _ = error.print();
+            // Not clap's 2, which a caller could take for the command's own status.
+            return ExitCode::from(if error.use_stderr() { EXIT_FAILED as u8 } else { 0 });
+        }
+    };
+    let json = cli.json;
+    let status = dispatch(cli).unwrap_or_else(|error| {
+        print::failure(&error, json);
+        EXIT_FAILED
+    });
+    ExitCode::from(status as u8)
+}
+
+fn dispatch(Cli { locations, json, command }: Cli) -> Result<i32> {
+    match command {
+        Command::Run(args) => run::main(&locations, args, json),
+        Command::Check(args) => check::main(&locations, args, json),
+        Command::Daemon(args) => daemon::main(&locations, args, json).map(|()| 0),
+        Command::Doctor => doctor::main(&locations, json),
+        Command::Status => control::status(&locations, json),
+        Command::Stop => control::stop(&locations, json),
+        Command::Supervisor => palisade_daemon::supervisor::main().map(|()| 0),
+        Command::Init => palisade_daemon::init::main().map(|()| 0),
+    }
+}

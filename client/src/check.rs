@@ -1,0 +1,99 @@
+//! `palisade check`: the verdict alone. It runs nothing and needs no daemon.
+
+use std::io::{self, BufRead, Read};
+use std::os::unix::ffi::OsStrExt;
+
+use anyhow::Result;
+use palisade_policy::{Agent, Decision, Finding, Place, Policy, Verdict, read_sources};
+use palisade_protocol::{Blocked, Bytes, EXIT_REFUSED, MAX_LINE_BYTES};
+use serde::{Deserialize, Serialize};
+
+use crate::cli::{CheckArgs, Locations};
+use crate::{paths, print};
+
+/// A verdict as JSON, with its first finding.
+#[derive(Serialize)]
+struct Answer<'a> {
+    decision: &'static str,
+    rule: Option<&'a str>,
+    subject: Option<&'a str>,
+    reason: Option<&'a str>,
+    hint: Option<&'a str>,
+    deferred: &'a [String],
+}
+
+pub fn main(locations: &Locations, args: CheckArgs, json: bool) -> Result<i32> {
+    let agent = Policy::new(&read_sources(&locations.effective_policy()?)?)?.agent(&args.scope.agent)?;
+    let (workdir, cwd) = args.scope.directories()?;
+    let place = Place { cwd: &cwd, workdir: &workdir, home: &paths::home()? };
+    if args.batch {
+        return batch(&agent, &place).map(|()| 0);
+    }
+    let verdict = match &args.command.script {
+        Some(script) => agent.check_script(script.as_bytes(), &place),
+        None => agent.check_argv(&args.command.argv.iter().map(|word| word.as_bytes()).collect::<Vec<_>>(), &place),
+    };
+    let answer = answer(&verdict);
+    if json {
+        print::json(&answer)?;
+    } else if verdict.deferred.is_empty() {
+        print::line(answer.decision)?;
+    } else {
+        print::line(format_args!("{} (decided when it runs: {})", answer.decision, verdict.deferred.join(", ")))?;
+    }
+    for Finding { rule, subject, reason, hint } in verdict.findings.into_iter().filter(|_| !json) {
+        print::aside(Blocked { rule, subject, reason, hint });
+    }
+    Ok(if verdict.decision == Decision::Allow { 0 } else { EXIT_REFUSED })
+}
+
+/// One answer for each line that is not blank, so a bad line cannot shift the answers after it.
+fn batch(agent: &Agent, place: &Place) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Row {
+        command: Bytes,
+    }
+    let mut input = io::stdin().lock();
+    for number in 1.. {
+        let mut line = Vec::new();
+        if input.by_ref().take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line)? == 0 {
+            break;
+        }
+        let row = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
+        let verdict = if line.len() == MAX_LINE_BYTES && !line.ends_with(b"\n") {
+            input.skip_until(b'\n')?;
+            unreadable("too-large", format!("Line {number} is over {} MiB.", MAX_LINE_BYTES >> 20))
+        } else if row.is_empty() {
+            continue;
+        } else {
+            match serde_json::from_slice(row) {
+                Ok(Row { command }) => agent.check_script(&command.0, place),
+                Err(error) => unreadable("syntax", format!("Line {number} of the input is not a request: {error}.")),
+            }
+        };
+        print::json(&answer(&verdict))?;
+    }
+    Ok(())
+}
+
+fn unreadable(rule: &str, reason: String) -> Verdict {
+    let hint = r#"Send one UTF-8 JSON object a line, such as {"command": "ls"}."#.into();
+    let findings = vec![Finding { rule: rule.into(), subject: String::new(), reason, hint }];
+    Verdict { decision: Decision::Deny, findings, deferred: Vec::new() }
+}
+
+fn answer(verdict: &Verdict) -> Answer<'_> {
+    let first = verdict.findings.first();
+    Answer {
+        decision: match verdict.decision {
+            Decision::Allow => "allow",
+            Decision::Ask => "ask",
+            Decision::Deny => "deny",
+        },
+        rule: first.map(|finding| &*finding.rule),
+        subject: first.map(|finding| &*finding.subject),
+        reason: first.map(|finding| &*finding.reason),
+        hint: first.map(|finding| &*finding.hint),
+        deferred: &verdict.deferred,
+    }
+}

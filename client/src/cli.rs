@@ -1,0 +1,115 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{ArgGroup, Args, Parser, Subcommand};
+use palisade_daemon::{INIT_ROLE, SUPERVISOR_ROLE};
+
+/// Lets an AI agent use a shell unattended: each command is checked against policy and run in a jail.
+#[derive(Parser)]
+#[command(version)]
+pub struct Cli {
+    #[command(flatten)]
+    pub locations: Locations,
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Locations")]
+pub struct Locations {
+    /// The daemon's socket [default: the system daemon's, else your own daemon's]
+    #[arg(long, global = true, env = "PALISADE_SOCKET", value_name = "PATH")]
+    pub socket: Option<PathBuf>,
+    /// The policy file [default: ~/.config/palisade/policy.toml, else /etc/palisade/policy.toml]
+    #[arg(long, global = true, env = "PALISADE_POLICY", value_name = "FILE")]
+    pub policy: Option<PathBuf>,
+    /// The state directory [default: ~/.local/state/palisade; /var/lib/palisade for the system daemon]
+    #[arg(long, global = true, env = "PALISADE_STATE", value_name = "DIR")]
+    pub state: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Check a command and run it in the jail
+    ///
+    /// Exits with the command's status, or 126 if refused, 124 if timed out, 125 if Palisade failed.
+    Run(RunArgs),
+    /// Give the policy's verdict on a command, without running it
+    ///
+    /// Exits 0 if allowed, else 126.
+    Check(CheckArgs),
+    /// Serve in the foreground; as root, for every user
+    Daemon(DaemonArgs),
+    /// Test that this machine can run the jail, and say what to fix
+    Doctor,
+    /// Show the daemon and its sessions
+    Status,
+    /// End the daemon and every command that it runs
+    Stop,
+    #[command(name = SUPERVISOR_ROLE, hide = true)]
+    Supervisor,
+    #[command(name = INIT_ROLE, hide = true)]
+    Init,
+}
+
+#[derive(Args)]
+pub struct Scope {
+    /// The directory that the agent works in [default: the enclosing git work tree, else the current directory]
+    #[arg(long, value_name = "DIR")]
+    pub workdir: Option<PathBuf>,
+    /// Whose policy applies
+    #[arg(long, env = "PALISADE_AGENT", default_value = "default", value_name = "NAME")]
+    pub agent: String,
+}
+
+#[derive(Args)]
+pub struct Script {
+    /// A bash script
+    #[arg(short = 'c', value_name = "SCRIPT", allow_hyphen_values = true, group = "input")]
+    pub script: Option<OsString>,
+    /// A program and its arguments, which no shell interprets
+    #[arg(last = true, value_name = "PROGRAM", group = "input")]
+    pub argv: Vec<OsString>,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("input").required(true))]
+pub struct RunArgs {
+    #[command(flatten)]
+    pub command: Script,
+    #[command(flatten)]
+    pub scope: Scope,
+    /// Use a jail of this name, with its own /tmp and processes
+    #[arg(long, env = "PALISADE_SESSION", value_name = "NAME")]
+    pub session: Option<String>,
+    /// Narrow the agent's profile: read-only or edit
+    #[arg(long, value_name = "NAME")]
+    pub profile: Option<String>,
+    /// End the command and all that it started after this long
+    #[arg(long, value_name = "SECS")]
+    pub timeout: Option<f64>,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("input").required(true))]
+pub struct CheckArgs {
+    #[command(flatten)]
+    pub command: Script,
+    /// Read {"command": ...} lines, and print one JSON verdict for each
+    #[arg(long, group = "input")]
+    pub batch: bool,
+    #[command(flatten)]
+    pub scope: Scope,
+}
+
+#[derive(Args)]
+pub struct DaemonArgs {
+    /// Set by the client that starts the daemon
+    #[arg(long, hide = true)]
+    pub launch: Option<String>,
+}

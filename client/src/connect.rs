@@ -1,0 +1,120 @@
+//! Reaching a daemon, and starting the user's own if there is none.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind, Read};
+use std::os::fd::BorrowedFd;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, bail};
+use palisade_protocol::{Channel, ErrorCode, Failure, Request, Response};
+
+use crate::cli::Locations;
+
+const MAX_RETRIES: usize = 20;
+
+/// Connects to the daemon that is there, if any. A named or system socket must answer: falling
+/// back to the user's own daemon could mean a laxer policy.
+pub fn existing(locations: &Locations) -> Result<Option<Channel>> {
+    if let Some(socket) = locations.given_socket() {
+        let silent = || format!("the daemon at {socket:?} does not answer; start it with `palisade daemon`");
+        return Channel::connect(&socket).map(Some).with_context(silent);
+    }
+    let socket = locations.own_socket()?;
+    match Channel::connect(&socket) {
+        Ok(channel) => {
+            let owner = rustix::net::sockopt::socket_peercred(&channel)?.uid;
+            if owner != rustix::process::geteuid() {
+                bail!(
+                    "the daemon at {socket:?} is uid {}'s; name a state directory of your own with --state",
+                    owner.as_raw()
+                );
+            }
+            Ok(Some(channel))
+        }
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => Ok(None),
+        Err(error) => Err(error).with_context(|| format!("cannot connect to {socket:?}")),
+    }
+}
+
+pub fn or_start(locations: &Locations) -> Result<Channel> {
+    if let Some(channel) = existing(locations)? {
+        return Ok(channel);
+    }
+    let state = locations.own_state()?;
+    // Clients that start together take turns, and all but the first find the daemon there.
+    let _turn =
+        lock(&state).with_context(|| format!("cannot use the state directory {state:?}; name another with --state"))?;
+    if let Some(channel) = existing(locations)? {
+        return Ok(channel);
+    }
+    start(locations, &state)?;
+    existing(locations)?.with_context(|| format!("the daemon stopped at once; see {:?}", state.join("daemon.log")))
+}
+
+/// Names the binary and policy that this client would start a daemon with.
+pub fn launch(locations: &Locations) -> Result<Option<String>> {
+    if locations.given_socket().is_some() {
+        return Ok(None);
+    }
+    let binary = fs::metadata("/proc/self/exe").context("cannot read /proc; mount it")?;
+    Ok(Some(format!(
+        "{}.{}:{}:{}",
+        binary.mtime(),
+        binary.mtime_nsec(),
+        binary.size(),
+        locations.own_policy()?.display()
+    )))
+}
+
+/// Sends a request that has one answer.
+pub fn ask(channel: &mut Channel, request: &Request, fds: &[BorrowedFd]) -> Result<Response> {
+    // A daemon that turns a caller away says why before it closes.
+    let _ = channel.request(request, fds);
+    match channel.receive().context("the daemon did not answer")? {
+        Response::Error(failure) => Err(failure.into()),
+        answer => Ok(answer),
+    }
+}
+
+fn lock(state: &Path) -> io::Result<File> {
+    DirBuilder::new().recursive(true).mode(0o700).create(state)?;
+    let file = File::options().append(true).create(true).open(state.join("start.lock"))?;
+    file.lock()?;
+    Ok(file)
+}
+
+/// The daemon closes its standard error once it listens. Whatever it wrote before is why it failed.
+fn start(locations: &Locations, state: &Path) -> Result<()> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.arg0("palisade").arg("daemon").arg("--launch").args(launch(locations)?);
+    command
+        .arg("--state")
+        .arg(state)
+        .arg("--policy")
+        .arg(locations.own_policy()?)
+        .arg("--socket")
+        .arg(locations.own_socket()?);
+    command.env_clear().current_dir("/").stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
+    let mut daemon = command.spawn().context("cannot start the daemon")?;
+    let mut complaint = String::new();
+    daemon.stderr.take().context("no pipe to the daemon")?.read_to_string(&mut complaint)?;
+    if !complaint.is_empty() {
+        daemon.wait()?;
+        bail!("{}", complaint.trim_start_matches("palisade: ").trim_end());
+    }
+    Ok(())
+}
+
+/// Repeats `attempt` while the daemon that it reaches is making way for another.
+pub fn retrying<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    for _ in 0..MAX_RETRIES {
+        match attempt() {
+            Err(error) if error.downcast_ref::<Failure>().is_some_and(|failure| failure.code == ErrorCode::Retry) => {}
+            done => return done,
+        }
+    }
+    attempt()
+}

@@ -1,0 +1,68 @@
+//! `palisade status` and `palisade stop`. Neither starts a daemon.
+
+use anyhow::{Result, bail};
+use palisade_protocol::{Request, Response, SessionInfo, Status, one_line};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::cli::Locations;
+use crate::{connect, print};
+
+pub fn fetch(locations: &Locations) -> Result<Option<Status>> {
+    let Some(mut daemon) = connect::existing(locations)? else { return Ok(None) };
+    match connect::ask(&mut daemon, &Request::Status, &[])? {
+        Response::Status(status) => Ok(Some(status)),
+        other => bail!("the daemon answered {other:?}; upgrade it"),
+    }
+}
+
+pub fn status(locations: &Locations, json: bool) -> Result<i32> {
+    #[derive(Serialize)]
+    struct Answer {
+        running: bool,
+        #[serde(flatten)]
+        status: Option<Status>,
+    }
+    match fetch(locations)? {
+        status if json => print::json(&Answer { running: status.is_some(), status })?,
+        None => print::line("No daemon is running. `palisade run` starts one.")?,
+        Some(status) => describe(&status)?,
+    }
+    Ok(0)
+}
+
+fn describe(status: &Status) -> Result<()> {
+    let Status { version, pid, uid, uptime_secs, socket, state, policy, .. } = status;
+    let how = if status.on_demand { ", started on demand" } else { "" };
+    print::line(format_args!("daemon    {version}, pid {pid}, uid {uid}, up {uptime_secs} s{how}"))?;
+    for (label, path) in [("socket", socket), ("state", state), ("policy", policy)] {
+        print::line(format_args!("{label:10}{}", one_line(path)))?;
+    }
+    if let Some(error) = &status.policy_error {
+        print::line(format_args!("          NOT IN FORCE, the last good policy is: {}", one_line(error)))?;
+    }
+    print::line(format_args!("sessions  {}", status.sessions.len()))?;
+    for SessionInfo { name, agent, profile, workdir, running, idle_secs, .. } in &status.sessions {
+        let name = name.as_deref().unwrap_or("-");
+        print::line(one_line(&format!(
+            "  {name}  {agent}  {profile}  {workdir}  {running} running, idle {idle_secs} s"
+        )))?;
+    }
+    Ok(())
+}
+
+pub fn stop(locations: &Locations, json: bool) -> Result<i32> {
+    let daemon = connect::existing(locations)?;
+    let stopped = daemon.is_some();
+    if let Some(mut daemon) = daemon {
+        connect::ask(&mut daemon, &Request::Stop, &[])?;
+        // The connection closes as the daemon exits.
+        let _ = daemon.fill();
+    }
+    if json {
+        print::json(&json!({ "stopped": stopped }))?;
+    } else {
+        print::line(if stopped { "Stopped." } else { "No daemon is running." })?;
+    }
+    Ok(0)
+}

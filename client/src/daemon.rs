@@ -1,0 +1,48 @@
+//! `palisade daemon`.
+
+use std::fs::File;
+use std::io;
+
+use anyhow::Result;
+use palisade_daemon::server::{self, Config};
+use serde_json::json;
+
+use crate::cli::{DaemonArgs, Locations};
+use crate::paths::{SYSTEM_POLICY, SYSTEM_SOCKET, SYSTEM_STATE};
+use crate::print;
+
+pub fn main(locations: &Locations, DaemonArgs { launch }: DaemonArgs, json: bool) -> Result<()> {
+    let on_demand = launch.is_some();
+    let config = if rustix::process::geteuid().is_root() {
+        Config {
+            socket: locations.socket.clone().unwrap_or_else(|| SYSTEM_SOCKET.into()),
+            state: locations.state.clone().unwrap_or_else(|| SYSTEM_STATE.into()),
+            policy: locations.named_policy()?.unwrap_or_else(|| SYSTEM_POLICY.into()),
+            launch,
+        }
+    } else {
+        Config {
+            socket: locations.socket.clone().map_or_else(|| locations.own_socket(), Ok)?,
+            state: locations.own_state()?,
+            policy: locations.own_policy()?,
+            launch,
+        }
+    };
+    if on_demand {
+        // It outlives the client and the client's terminal.
+        rustix::process::setsid()?;
+    }
+    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
+
+    let (log, socket) = (config.state.join("daemon.log"), config.socket.display().to_string());
+    server::main(config, || {
+        if on_demand {
+            let log = File::options().append(true).create(true).open(log)?;
+            log.set_len(0)?;
+            rustix::stdio::dup2_stderr(log)?;
+        } else if json {
+            print::json(&json!({ "socket": socket, "pid": std::process::id() }))?;
+        }
+        Ok(())
+    })
+}

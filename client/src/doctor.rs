@@ -1,0 +1,83 @@
+//! `palisade doctor`: tries each thing that a command needs.
+
+use anyhow::{Context, Result, bail};
+use palisade_daemon::kernel;
+use palisade_policy::{Policy, read_sources};
+use palisade_protocol::{EXIT_FAILED, Request, Response, Run, one_line};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::cli::Locations;
+use crate::{connect, control, print, run};
+
+#[derive(Serialize)]
+struct Check {
+    name: &'static str,
+    ok: bool,
+    detail: String,
+}
+
+pub fn main(locations: &Locations, json: bool) -> Result<i32> {
+    let results = [
+        ("landlock", kernel::landlock().map(|abi| format!("ABI {abi}"))),
+        ("policy", policy(locations)),
+        ("daemon", daemon(locations)),
+        ("jail", jail(locations)),
+    ];
+    let checks = results.map(|(name, result)| Check {
+        name,
+        ok: result.is_ok(),
+        detail: result.unwrap_or_else(|error| format!("{error:#}")),
+    });
+    let ok = checks.iter().all(|check| check.ok);
+    if json {
+        print::json(&json!({ "ok": ok, "checks": checks }))?;
+    } else {
+        for Check { name, ok, detail } in &checks {
+            print::line(format_args!("{:6}{name:10}{}", if *ok { "ok" } else { "FAIL" }, one_line(detail)))?;
+        }
+    }
+    Ok(if ok { 0 } else { EXIT_FAILED })
+}
+
+fn policy(locations: &Locations) -> Result<String> {
+    let path = locations.effective_policy()?;
+    let sources = read_sources(&path)?;
+    Policy::new(&sources)?;
+    let names: Vec<_> = sources.iter().map(|source| &*source.name).collect();
+    Ok(if names.is_empty() { format!("the defaults; {} would add to them", path.display()) } else { names.join(", ") })
+}
+
+fn daemon(locations: &Locations) -> Result<String> {
+    connect::or_start(locations)?;
+    let status = control::fetch(locations)?.context("it stopped")?;
+    if let Some(error) = status.policy_error {
+        bail!("it keeps the last good policy: {error}");
+    }
+    Ok(format!("{}, uid {}, at {}", status.version, status.uid, status.socket))
+}
+
+/// Runs a command in a real jail, and has it read what the kernel says of its confinement.
+fn jail(locations: &Locations) -> Result<String> {
+    let workdir = tempfile::Builder::new().prefix("palisade-doctor-").tempdir()?;
+    let request = Request::Run(Box::new(Run {
+        target: run::target(locations, workdir.path().canonicalize()?)?,
+        script: Some(r#"echo "$(</proc/self/status)"; if [[ -O /usr/bin ]]; then echo OwnsSystem; fi"#.into()),
+        timeout: Some(20.0),
+        ..Run::default()
+    }));
+    let outcome = connect::retrying(|| connect::ask(&mut connect::or_start(locations)?, &request, &[]))?;
+    let Response::Result(outcome) = outcome else { bail!("the daemon answered {outcome:?}; upgrade it") };
+    let said = &outcome.output.stdout;
+    for expected in ["NoNewPrivs:\t1", "Seccomp:\t2", "CapEff:\t0000000000000000", "CapBnd:\t0000000000000000"] {
+        if !said.contains(expected) {
+            bail!("a test command did not report {expected:?}. {}", outcome.output.stderr);
+        }
+    }
+    let caveat = if said.contains("OwnsSystem") {
+        "; id-mapped mounts are not to be had here, so your jail can read your own files in /usr and /opt"
+    } else {
+        ""
+    };
+    Ok(format!("user, mount, PID and network namespaces, Landlock, seccomp, no capabilities{caveat}"))
+}

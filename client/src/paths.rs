@@ -1,0 +1,88 @@
+//! Where things are when no option says.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use crate::cli::{Locations, Scope};
+
+pub const SYSTEM_SOCKET: &str = "/run/palisade/palisade.sock";
+pub const SYSTEM_STATE: &str = "/var/lib/palisade";
+pub const SYSTEM_POLICY: &str = "/etc/palisade/policy.toml";
+
+impl Locations {
+    /// The socket of a daemon that is not this client's to start.
+    pub fn given_socket(&self) -> Option<PathBuf> {
+        let is_absent = |path: &Path| path.try_exists().is_ok_and(|exists| !exists);
+        self.socket.clone().or_else(|| (!is_absent(Path::new(SYSTEM_SOCKET))).then(|| SYSTEM_SOCKET.into()))
+    }
+
+    pub fn own_socket(&self) -> Result<PathBuf> {
+        Ok(self.own_state()?.join("palisade.sock"))
+    }
+
+    pub fn own_state(&self) -> Result<PathBuf> {
+        match &self.state {
+            Some(named) => Ok(std::path::absolute(named)?),
+            None => Ok(base("XDG_STATE_HOME", ".local/state")?.join("palisade")),
+        }
+    }
+
+    /// The named policy, else the user's, unless only the system has one.
+    pub fn own_policy(&self) -> Result<PathBuf> {
+        if let Some(named) = self.named_policy()? {
+            return Ok(named);
+        }
+        let own = base("XDG_CONFIG_HOME", ".config")?.join("palisade/policy.toml");
+        Ok(if !has_policy(&own) && has_policy(Path::new(SYSTEM_POLICY)) { SYSTEM_POLICY.into() } else { own })
+    }
+
+    /// The policy that `run` would meet.
+    pub fn effective_policy(&self) -> Result<PathBuf> {
+        if self.policy.is_none() && self.given_socket().is_some_and(|socket| socket == Path::new(SYSTEM_SOCKET)) {
+            return Ok(SYSTEM_POLICY.into());
+        }
+        self.own_policy()
+    }
+
+    pub fn named_policy(&self) -> Result<Option<PathBuf>> {
+        Ok(self.policy.as_ref().map(std::path::absolute).transpose()?)
+    }
+}
+
+fn has_policy(path: &Path) -> bool {
+    path.exists() || path.with_file_name("policy.d").exists()
+}
+
+fn base(variable: &str, below_home: &str) -> Result<PathBuf> {
+    match env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute()) {
+        Some(base) => Ok(base),
+        None => Ok(home()?.join(below_home)),
+    }
+}
+
+pub fn home() -> Result<PathBuf> {
+    env::home_dir().filter(|home| home.is_absolute()).context("there is no home directory; set HOME")
+}
+
+impl Scope {
+    /// The workdir and the directory to start in, both free of symlinks.
+    pub fn directories(&self) -> Result<(PathBuf, PathBuf)> {
+        let cwd = env::current_dir();
+        if let Some(named) = &self.workdir {
+            let workdir = named.canonicalize().with_context(|| format!("cannot use {named:?} as the workdir"))?;
+            let cwd = cwd.ok().filter(|cwd| cwd.starts_with(&workdir)).unwrap_or_else(|| workdir.clone());
+            return Ok((workdir, cwd));
+        }
+        let cwd = cwd.context("cannot find the current directory; name one with --workdir")?;
+        // A home under git, as for dotfiles, is not the project.
+        let home = home().ok().and_then(|home| home.canonicalize().ok()).unwrap_or_else(|| "/".into());
+        let top = cwd.ancestors().take_while(|above| !home.starts_with(above)).find(|above| is_work_tree(above));
+        Ok((top.unwrap_or(&cwd).to_owned(), cwd))
+    }
+}
+
+fn is_work_tree(directory: &Path) -> bool {
+    directory.join(".git/HEAD").exists() || directory.join(".git").is_file()
+}

@@ -1,0 +1,31 @@
+//! Output. Standard output is the command's or the answer's; all else goes to standard error.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use palisade_protocol::{Failure, encode};
+use serde::Serialize;
+use serde_json::json;
+
+pub fn json(value: &impl Serialize) -> io::Result<()> {
+    io::stdout().write_all(&encode(value)?)
+}
+
+pub fn line(text: impl Display) -> io::Result<()> {
+    writeln!(io::stdout(), "{text}")
+}
+
+/// In one write, so that it does not mingle with the command's own output.
+pub fn aside(text: impl Display) {
+    let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
+}
+
+pub fn failure(error: &anyhow::Error, as_json: bool) {
+    let message = format!("{error:#}");
+    let lines: Vec<_> = message.lines().map(palisade_protocol::one_line).collect();
+    aside(format_args!("palisade: {}", lines.join("\n  ")));
+    if as_json {
+        let code = error.downcast_ref::<Failure>().map_or(json!("client"), |failure| json!(failure.code));
+        let _ = json(&json!({ "error": { "code": code, "message": message } }));
+    }
+}

@@ -1,0 +1,115 @@
+//! `palisade run`.
+//!
+//! The command gets pipes, never our own descriptors, and threads here carry the bytes across.
+
+mod input;
+mod output;
+mod signals;
+
+use std::env;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use palisade_protocol::{Channel, Outcome, Request, Response, Run, Stream, Target, one_line};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
+
+use crate::cli::{Locations, RunArgs};
+use crate::{connect, print};
+use input::Input;
+use output::Outputs;
+use signals::Signals;
+
+pub fn main(locations: &Locations, args: RunArgs, json: bool) -> Result<i32> {
+    let RunArgs { command, scope, session, profile, timeout } = args;
+    let (workdir, cwd) = scope.directories()?;
+    // Before any thread starts, so that all of them have these signals blocked.
+    let mut signals = Signals::catch()?;
+
+    let mut ends = Vec::new();
+    let input = Input::start(&mut ends)?;
+    let outputs = if json { None } else { Some(Outputs::start(&mut ends)?) };
+    let (attach, fds): (Vec<Stream>, Vec<BorrowedFd>) = ends.iter().map(|(stream, fd)| (*stream, fd.as_fd())).unzip();
+    let request = Request::Run(Box::new(Run {
+        target: Target { agent: Some(scope.agent), session, profile, ..target(locations, workdir)? },
+        argv: command.script.is_none().then(|| command.argv.into_iter().map(Into::into).collect()),
+        script: command.script.map(Into::into),
+        cwd: Some(cwd.into()),
+        timeout,
+        umask: Some(umask()),
+        stdin: None,
+        attach,
+    }));
+
+    let ended = connect::retrying(|| {
+        let mut daemon = connect::or_start(locations)?;
+        // A daemon that turns a caller away says why before it closes.
+        let _ = daemon.request(&request, &fds);
+        Ok((follow(&mut daemon, &mut signals)?, daemon))
+    });
+    drop(ends);
+    signals.release()?;
+    if let Some(input) = input {
+        input.finish();
+    }
+    let still_open = outputs.map(Outputs::finish).transpose()?.unwrap_or_default();
+    let (outcome, mut daemon) = ended?;
+
+    if let Some(job) = outcome.job.as_ref().filter(|_| !still_open.is_empty()) {
+        let pipes: Vec<_> = still_open.iter().map(AsFd::as_fd).collect();
+        connect::ask(&mut daemon, &Request::Detach { count: pipes.len() }, &pipes)?;
+        print::aside(format_args!("palisade: a background job is still running; its output goes to {}", job.log));
+    }
+    if json {
+        print::json(&outcome)?;
+    } else if outcome.timed_out {
+        print::aside("palisade: the command ran out of time, and all its processes were ended");
+    }
+    signals.share_fate(outcome.signal);
+    Ok(outcome.exit_code)
+}
+
+/// The default agent's unnamed session in `workdir`.
+pub fn target(locations: &Locations, workdir: PathBuf) -> Result<Target> {
+    let env = env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    Ok(Target { workdir: workdir.into(), env: env.collect(), launch: connect::launch(locations)?, ..Target::default() })
+}
+
+fn umask() -> u32 {
+    let mask = rustix::process::umask(0o077.into());
+    rustix::process::umask(mask);
+    mask.bits()
+}
+
+/// Prints what the daemon says and passes on signals, until the result.
+fn follow(daemon: &mut Channel, signals: &mut Signals) -> Result<Box<Outcome>> {
+    loop {
+        while let Some(response) = daemon.buffered()? {
+            match response {
+                Response::Result(outcome) => return Ok(outcome),
+                Response::Error(failure) => bail!(failure),
+                Response::Blocked(blocked) => print::aside(blocked),
+                Response::Notice { text } => print::aside(format_args!("palisade: {}", one_line(&text))),
+                other => bail!("the daemon answered {other:?}; upgrade it"),
+            }
+        }
+        let [answer, signal] = wait([(daemon.as_fd(), PollFlags::IN), (signals.as_fd(), PollFlags::IN)])?;
+        if signal {
+            signals.forward(daemon)?;
+        }
+        if answer {
+            daemon
+                .fill()
+                .context("the daemon went away, which ends the command; check what it did, then run it again")?;
+        }
+    }
+}
+
+/// Says which of `fds` are ready, or have hung up.
+fn wait<const N: usize>(fds: [(BorrowedFd, PollFlags); N]) -> io::Result<[bool; N]> {
+    let mut polled = fds.map(|(fd, flags)| PollFd::from_borrowed_fd(fd, flags));
+    retry_on_intr(|| poll(&mut polled, None))?;
+    Ok(polled.map(|fd| !fd.revents().is_empty()))
+}

@@ -1,0 +1,73 @@
+//! Passing our signals on to the command.
+
+use std::os::fd::{AsFd, BorrowedFd};
+
+use anyhow::Result;
+use nix::libc::SI_KERNEL;
+use nix::sys::signal::Signal::{self, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
+use nix::sys::signal::{SigSet, raise};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use palisade_protocol::{Channel, Request};
+
+const FORWARDED: [Signal; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGTSTP];
+
+pub struct Signals {
+    caught: SigSet,
+    pending: SignalFd,
+    /// Whether someone pressed Ctrl-C.
+    interrupted: bool,
+}
+
+impl Signals {
+    pub fn catch() -> Result<Self> {
+        // The kernel queues a blocked signal even if it is ignored, as SIGHUP is under `nohup`.
+        let ignored = ignored();
+        let caught: SigSet = FORWARDED.into_iter().filter(|&signal| ignored >> (signal as u32 - 1) & 1 == 0).collect();
+        caught.thread_block()?;
+        Ok(Self { pending: SignalFd::with_flags(&caught, SfdFlags::SFD_CLOEXEC)?, caught, interrupted: false })
+    }
+
+    pub fn forward(&mut self, daemon: &Channel) -> Result<()> {
+        let Some(info) = self.pending.read_signal()? else { return Ok(()) };
+        // If the daemon is gone, reading from it says so.
+        let send = |signal: Signal| drop(daemon.request(&Request::Signal { signal: signal as i32 }, &[]));
+        match Signal::try_from(info.ssi_signo as i32)? {
+            // A process group without a terminal ignores SIGTSTP.
+            SIGTSTP => {
+                send(SIGSTOP);
+                raise(SIGSTOP)?;
+                send(SIGCONT);
+            }
+            signal => {
+                self.interrupted |= signal == SIGINT && info.ssi_code == SI_KERNEL;
+                send(signal);
+            }
+        }
+        Ok(())
+    }
+
+    /// From here a signal ends this process, as it may be stuck on a reader that has stalled.
+    pub fn release(&self) -> Result<()> {
+        Ok(self.caught.thread_unblock()?)
+    }
+
+    /// After Ctrl-C, a shell leaves its loop only if its child died of SIGINT rather than exited.
+    pub fn share_fate(&self, command_died_of: Option<i32>) {
+        if self.interrupted && command_died_of == Some(SIGINT as i32) {
+            let _ = raise(SIGINT);
+        }
+    }
+}
+
+impl AsFd for Signals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.pending.as_fd()
+    }
+}
+
+/// The signals that we were started with ignored, one bit each.
+fn ignored() -> u64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).unwrap_or(0)
+}
