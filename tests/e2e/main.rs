@@ -1,0 +1,18 @@
+//! The real binary on the real kernel, a file for each promise.
+//!
+//! `PALISADE_TEST_BINARY` names another copy of the binary. With `PALISADE_TEST_CLIENT=UID`, run
+//! as root, every test is that user and talks to a root daemon.
+
+mod lab;
+
+mod bad_requests;
+mod checking;
+mod confinement;
+mod lifecycle;
+mod missing_features;
+mod ordinary_work;
+mod processes;
+mod protocol;
+mod refusals;
+mod streams;
+mod workdirs;

@@ -1,0 +1,72 @@
+//! Which directory a command is confined to.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::lab::{Lab, RunToEnd};
+
+#[test]
+fn the_workdir_is_the_enclosing_work_tree_and_the_command_starts_where_the_caller_is() {
+    let lab = Lab::new();
+    lab.write("top", "seen");
+    lab.outside("mkdir sub; git init -q ~").ok();
+    assert_eq!(lab.outside("cd sub; $PALISADE run -c 'cat ../top'").code, 1);
+    let inside = lab.outside("git init -q; cd sub; $PALISADE run -c 'pwd; cat ../top'").ok();
+    assert_eq!(inside, format!("{}/sub\nseen", lab.work.display()));
+    assert_eq!(lab.outside("ln -s $PWD $TOP/link; cd /; $PALISADE run --workdir $TOP/link -- cat top").ok(), "seen");
+}
+
+#[test]
+fn the_root_a_home_and_palisades_own_files_are_never_in_a_workdir() {
+    let lab = Lab::new();
+    lab.run("true").ok();
+    for workdir in [
+        "/".into(),
+        "/etc".into(),
+        "/tmp".into(),
+        lab.home.clone(),
+        lab.top.clone(),
+        lab.state().parent().unwrap().into(),
+    ] {
+        lab.palisade()
+            .args(["run", "-c", "true", "--workdir"])
+            .arg(workdir)
+            .ran()
+            .fails(125, &["cannot be the workdir"]);
+    }
+    std::os::unix::fs::symlink(lab.write("policy.toml", "# The agent's.\n"), lab.policy_path()).unwrap();
+    lab.run("true").fails(125, &["policy.toml"]);
+}
+
+#[test]
+fn a_request_cannot_start_outside_its_workdir() {
+    let lab = Lab::new();
+    std::os::unix::fs::symlink(&lab.top, lab.work.join("link")).unwrap();
+    for cwd in [lab.top.clone(), lab.work.join("link"), lab.work.join("..")] {
+        let answer = lab.send(json!({"v": 1, "op": "run", "workdir": lab.work, "cwd": cwd, "script": "true"}));
+        assert_eq!(answer["code"], "forbidden");
+    }
+    assert_eq!(
+        lab.send(json!({"v": 1, "op": "run", "workdir": lab.work.join("link"), "script": "true"}))["code"],
+        "forbidden"
+    );
+}
+
+#[test]
+fn a_workdir_that_is_replaced_gets_a_new_jail() {
+    let lab = Lab::new();
+    lab.run("touch old").ok();
+    fs::rename(&lab.work, lab.top.join("moved")).unwrap();
+    lab.write("new", "");
+    assert_eq!(lab.run("ls").ok(), "new\n");
+}
+
+#[test]
+fn a_link_left_in_the_private_home_does_not_redirect_the_next_jail() {
+    let lab = Lab::new();
+    let workdir = lab.write("../a/b/f", "here").with_file_name("");
+    let run = |script| lab.palisade().current_dir(&workdir).args(["run", "-c", script]).ran().ok();
+    run("mv ~/a ~/gone && ln -s /tmp ~/a");
+    assert_eq!(run("cat ~/a/b/f; test ! -e /tmp/b"), "here");
+}
