@@ -1,0 +1,54 @@
+//! The part of the user's own config that goes with the agent into the jail.
+
+use std::sync::LazyLock;
+
+use super::allow_list::{JAIL_ONLY, PREFERENCES};
+use super::entry::Entry;
+use super::harmless::Rules;
+use super::redact::shown_entry;
+use super::url::{Transport, transport};
+use super::write::{header, quote};
+
+static PERSONAL: LazyLock<Rules> = LazyLock::new(|| Rules::new(&[PREFERENCES, JAIL_ONLY]));
+
+/// Config text with the identity and preferences among `entries`, in their order.
+///
+/// Left out is whatever holds a credential, or needs what a jail lacks: keys, an editor, a pager,
+/// the host's files. Includes are left out too, so pass their entries in their place.
+pub fn personal(entries: &[Entry]) -> Vec<u8> {
+    let mut text = Vec::new();
+    let mut heading = None;
+    for entry in entries {
+        if !works_in_jail(entry) || shown_entry(entry) != *entry {
+            continue;
+        }
+        let key = entry.parts();
+        if heading.replace(key.heading()) != Some(key.heading()) {
+            text.extend(header(key));
+            text.push(b'\n');
+        }
+        text.push(b'\t');
+        text.extend(key.name);
+        if let Some(value) = &entry.value {
+            text.extend(b" = ");
+            text.extend(quote(value));
+        }
+        text.push(b'\n');
+    }
+    text
+}
+
+fn works_in_jail(entry: &Entry) -> bool {
+    let key = entry.parts();
+    match (key.section, key.subsection, key.name) {
+        // A rewrite to ssh would turn a clone that needs no key into one that does.
+        (b"url", Some(base), b"insteadof" | b"pushinsteadof") => {
+            matches!(transport(base), Transport::Web)
+        }
+        // An interactive rebase opens an editor.
+        (b"pull", None, b"rebase") => {
+            !matches!(entry.value.as_deref(), Some(b"interactive" | b"i"))
+        }
+        _ => PERSONAL.allow(entry),
+    }
+}
