@@ -19,6 +19,8 @@
 
 #![forbid(unsafe_code)]
 
+pub mod git_config;
+
 mod agent;
 mod braces;
 mod check;
