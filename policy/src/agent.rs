@@ -68,7 +68,8 @@ pub struct Exec<'a> {
 
 /// What the gate knows about an `execve` and a script cannot tell. Asked only when a rule needs it.
 pub trait Facts {
-    /// Whether the program would install into a virtualenv or a conda environment.
+    /// Whether the program would install into a virtualenv or a conda environment. For `uv`, that
+    /// is also a `.venv` in the current directory or above it.
     fn in_virtualenv(&self) -> bool;
     /// A variable of the new program's environment.
     fn env(&self, name: &str) -> Option<Vec<u8>>;

@@ -195,7 +195,16 @@ impl NameFilter {
         let (Some(&first), Some(&last)) = (name.first(), name.last()) else {
             return false;
         };
-        let mut patterns = self.by_first[usize::from(first)].iter().chain(&self.others);
+        // Many patterns start with a dot, and the next byte tells most of them apart.
+        let goes_on_alike = |pattern: &&Bytes| {
+            pattern
+                .get(1)
+                .is_none_or(|b| wildcard::is_special(*b) || name.get(1) == Some(b))
+        };
+        let mut patterns = self.by_first[usize::from(first)]
+            .iter()
+            .filter(goes_on_alike)
+            .chain(&self.others);
         self.by_last[usize::from(last)]
             .iter()
             .any(|suffix| name.ends_with(suffix))

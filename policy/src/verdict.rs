@@ -93,6 +93,8 @@ impl Findings {
             (true, false) => Decision::Ask,
             (true, true) => Decision::Allow,
         };
+        self.deferred
+            .retain(|id| !self.denied.iter().any(|finding| finding.rule == *id));
         self.denied.append(&mut self.asked);
         self.denied.truncate(MAX_FINDINGS);
         Verdict {

@@ -126,6 +126,10 @@ impl Check<'_> {
             return;
         }
         let found = find.found();
+        let found = Arg {
+            text: (*found.text).into(),
+            glob: found.glob,
+        };
         for &(command, elsewhere) in &find.commands {
             let argv: Vec<Arg> = command
                 .iter()

@@ -8,6 +8,7 @@ mod state;
 mod walk;
 mod wrappers;
 
+use std::cell::Cell;
 use std::collections::HashSet;
 
 use self::state::Shell;
@@ -22,10 +23,10 @@ use crate::{
 
 /// Nested scripts and wrapped commands are read again at each level. This many bytes of that are
 /// allowed for each byte of the script, which keeps a check linear.
-const REREADS_PER_BYTE: usize = 8;
+const REREADS_PER_BYTE: usize = 3;
 const REREADS_FOR_ANY_SCRIPT: usize = 4 << 20;
-/// How many bytes brace expansion may make in one check.
-const BRACE_ALLOWANCE: usize = 1 << 20;
+/// How many bytes expansions may make in one check. Past that, their values are unknown.
+const EXPANSION_ALLOWANCE: usize = 1 << 20;
 
 pub(crate) struct Check<'c> {
     agent: &'c Agent,
@@ -41,7 +42,7 @@ pub(crate) struct Check<'c> {
     findings: Findings,
     depth: usize,
     budget: usize,
-    brace_allowance: usize,
+    allowance: Cell<usize>,
     /// The script did not parse, or is past a limit, so the check is over.
     stopped: bool,
     /// The number of a rule whose example this is, and whether it has matched.
@@ -83,7 +84,7 @@ impl<'c> Check<'c> {
             findings: Findings::default(),
             depth: 0,
             budget: REREADS_FOR_ANY_SCRIPT,
-            brace_allowance: BRACE_ALLOWANCE,
+            allowance: Cell::new(EXPANSION_ALLOWANCE),
             stopped: false,
             example: None,
         }
@@ -136,11 +137,14 @@ impl<'c> Check<'c> {
 
     /// Goes one level down, to something that costs about `bytes` to read.
     fn descend(&mut self, bytes: usize, shown: &[u8], inside: impl FnOnce(&mut Self)) {
+        if self.stopped {
+            return;
+        }
         if self.depth >= MAX_NESTING {
             self.refuse(Fault::new(FaultKind::TooDeep, 0), shown);
         } else if bytes > self.budget {
             self.refuse(Fault::new(FaultKind::TooCostly, 0), shown);
-        } else if !self.stopped {
+        } else {
             self.budget -= bytes;
             self.depth += 1;
             inside(self);

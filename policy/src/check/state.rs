@@ -10,7 +10,7 @@ use crate::shell::UNKNOWN;
 use crate::shell::expand::{Arg, Expander};
 
 /// A longer directory or value is forgotten, as every later word may copy it.
-const MAX_VALUE_BYTES: usize = 1024;
+const MAX_VALUE_BYTES: usize = 512;
 
 type Text = Rc<[u8]>;
 
@@ -44,14 +44,6 @@ impl Shell {
             home: place.home.as_os_str().as_bytes().into(),
             variables: Rc::default(),
             path_changed: false,
-        }
-    }
-
-    pub(super) fn expander<'a>(&self, source: &'a [u8]) -> Expander<'a, '_> {
-        Expander {
-            source,
-            home: &self.home,
-            cwd: &self.cwd,
         }
     }
 
@@ -93,6 +85,15 @@ impl Shell {
 }
 
 impl Check<'_> {
+    pub(super) fn expander<'a>(&self, source: &'a [u8]) -> Expander<'a, '_> {
+        Expander {
+            source,
+            home: &self.shell.home,
+            cwd: &self.shell.cwd,
+            allowance: &self.allowance,
+        }
+    }
+
     /// Notes a `NAME=value`.
     pub(super) fn assign(&mut self, assignment: &[u8]) {
         let Some(equals) = assignment.iter().position(|&b| b == b'=') else {

@@ -115,7 +115,13 @@ impl Check<'_> {
             .first()
             .is_some_and(|name| self.functions.contains(&*name.text));
         if command.piped_out {
-            *pipe = output::plain(&words.argv, origin.stdin).filter(|_| !is_function);
+            // A long chain of `cat` would copy the same text at each link.
+            let affordable = origin
+                .stdin
+                .filter(|text| text.len() <= self.allowance.get());
+            self.allowance
+                .update(|left| left - affordable.map_or(0, <[u8]>::len));
+            *pipe = output::plain(&words.argv, affordable).filter(|_| !is_function);
         }
         if words.argv.is_empty() {
             words
@@ -150,9 +156,9 @@ impl Check<'_> {
         let items = command.items.of(&script.items);
         out.argv.reserve(items.len());
         for item in items {
-            let (parts, expander) = (item.parts.of(&script.parts), self.shell.expander(source));
+            let (parts, expander) = (item.parts.of(&script.parts), self.expander(source));
             match item.role {
-                Role::Word => expander.fields(parts, &mut self.brace_allowance, &mut out.argv),
+                Role::Word => expander.fields(parts, &mut out.argv),
                 Role::Assignment => out.assignments.push(expander.single(parts)),
                 Role::Write => out.files.push((Access::Write, expander.single(parts))),
                 Role::Read | Role::ReadWrite => {
@@ -179,11 +185,7 @@ impl Check<'_> {
             self.descend(body.len(), body, |check| {
                 let (script, parts) = shell::parse_heredoc(body, check.options(true));
                 check.walk(&script, body);
-                text = check
-                    .shell
-                    .expander(body)
-                    .single(parts.of(&script.parts))
-                    .text;
+                text = check.expander(body).single(parts.of(&script.parts)).text;
             });
         }
         text

@@ -104,8 +104,16 @@ fn variables(rules: &[Rule]) -> Vec<Bytes> {
     names
 }
 
-fn one_line(text: &str) -> String {
-    text.split_whitespace().collect::<Vec<_>>().join(" ")
+/// The first of `given` that says anything, or else `fallback`, on one line.
+fn wording(given: [&Option<String>; 2], fallback: &str) -> String {
+    let text = given
+        .into_iter()
+        .flatten()
+        .find(|text| !text.trim().is_empty());
+    text.map_or(fallback, String::as_str)
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 impl Document<'_> {
@@ -170,20 +178,8 @@ impl Document<'_> {
                 .transpose()?,
             at_gate: table.gate.unwrap_or(true),
             agents: self.audience(table.agents.as_ref(), agents)?,
-            reason: one_line(
-                table
-                    .reason
-                    .as_deref()
-                    .or(first.reason.as_deref())
-                    .unwrap_or(reason),
-            ),
-            hint: one_line(
-                table
-                    .hint
-                    .as_deref()
-                    .or(first.hint.as_deref())
-                    .unwrap_or(hint),
-            ),
+            reason: wording([&table.reason, &first.reason], reason),
+            hint: wording([&table.hint, &first.hint], hint),
         };
         Ok((self.commands(&table.commands)?, rule))
     }

@@ -96,16 +96,16 @@ impl Selector {
             Self::Rest => operands.skip(1).map(whole).for_each(out),
             Self::Sources => but_last.map(whole).for_each(out),
             Self::Target => {
-                // No path is longer, and each source would copy it.
+                // Each source copies the target, so both are bounded.
                 let Some(last) = operands
                     .skip(1)
                     .next_back()
-                    .filter(|last| last.text.len() <= 4096)
+                    .filter(|last| last.text.len() <= 512)
                 else {
                     return;
                 };
                 out(whole(last));
-                for source in but_last {
+                for source in but_last.take(64) {
                     let text = [last.text, b"/", base_name(source.text)].concat();
                     out(Arg {
                         text: text.into(),

@@ -93,7 +93,7 @@ impl Parser<'_> {
     }
 
     fn pipeline(&mut self) -> Parsed {
-        if self.pipeline_prefix() && matches!(self.peek(), None | Some(b'\n' | b';')) {
+        if self.pipeline_prefix() && matches!(self.peek(), None | Some(b'\n' | b';' | b')')) {
             return Ok(());
         }
         let mut writer = None;

@@ -134,12 +134,26 @@ impl<'a> Parser<'a> {
     fn for_loop(&mut self, start: usize) -> Parsed {
         self.blanks();
         if self.rest().starts_with(b"((") {
+            let header = self.at;
             if !self.arithmetic_command()? {
                 return self.unexpected();
             }
+            if self.source[header..self.at]
+                .iter()
+                .filter(|&&b| b == b';')
+                .nth(1)
+                .is_none()
+            {
+                return Err(Fault::new(FaultKind::Unexpected, self.at - 2));
+            }
         } else {
             self.ignored_word()?;
+            self.blanks();
+            let on_its_own_line = self.peek() == Some(b'\n');
             self.blank_lines();
+            if on_its_own_line && self.sees(";") {
+                return self.unexpected();
+            }
             if self.eat_keyword("in") {
                 self.blanks();
                 while self.sees_word() {

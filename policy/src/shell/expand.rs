@@ -1,6 +1,7 @@
 //! Turns a word into the arguments that it plainly stands for.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 
 use super::command::name_length;
 use super::{Part, PartKind, UNKNOWN};
@@ -33,15 +34,21 @@ pub(crate) struct Expander<'a, 'v> {
     pub(crate) source: &'a [u8],
     pub(crate) home: &'v [u8],
     pub(crate) cwd: &'v [u8],
+    /// How many more bytes braces and variables may make. Past that, they are unknown.
+    pub(crate) allowance: &'v Cell<usize>,
 }
 
 impl<'a> Expander<'a, '_> {
-    /// Expands braces too, taking the bytes made from `allowance`. Past it, the word is unknown.
-    pub(crate) fn fields(&self, parts: &[Part], allowance: &mut usize, out: &mut Vec<Arg<'a>>) {
+    /// Expands braces too.
+    pub(crate) fn fields(&self, parts: &[Part], out: &mut Vec<Arg<'a>>) {
         if !self.has_bare(parts, b"{") || !self.has_bare(parts, b",") {
             return out.push(self.single(parts));
         }
-        match braces::expand(&self.escaped(parts), allowance) {
+        let word = self.escaped(parts);
+        let mut allowance = self.allowance.get();
+        let words = braces::expand(&word, &mut allowance);
+        self.allowance.set(allowance);
+        match words {
             Some(words) => {
                 out.extend(
                     words
@@ -95,13 +102,21 @@ impl<'a> Expander<'a, '_> {
         })
     }
 
+    fn afford<'t>(&self, value: &'t [u8]) -> &'t [u8] {
+        let left = self.allowance.get().checked_sub(value.len());
+        self.allowance.set(left.unwrap_or(0));
+        if left.is_some() { value } else { &[UNKNOWN] }
+    }
+
     fn value(&self, part: &Part) -> Cow<'_, [u8]> {
         let text = part.text.of(self.source);
         let value: &[u8] = match (part.kind, text) {
             (PartKind::Bare | PartKind::Quoted, _) => text,
             (PartKind::AnsiC, _) => return decode_escapes(text).into(),
-            (PartKind::Variable, b"HOME") => self.home,
-            (PartKind::Variable, b"PWD") | (PartKind::Unknown, b"$(pwd)" | b"`pwd`") => self.cwd,
+            (PartKind::Variable, b"HOME") => self.afford(self.home),
+            (PartKind::Variable, b"PWD") | (PartKind::Unknown, b"$(pwd)" | b"`pwd`") => {
+                self.afford(self.cwd)
+            }
             (PartKind::Variable | PartKind::Unknown, _) => &[UNKNOWN],
         };
         value.into()
@@ -134,8 +149,8 @@ impl<'a> Expander<'a, '_> {
         {
             rest = &rest[prefix.len()..];
             match user {
-                b"" => text.extend(self.home),
-                b"+" => text.extend(self.cwd),
+                b"" => text.extend(self.afford(self.home)),
+                b"+" => text.extend(self.afford(self.cwd)),
                 b"root" => text.extend(b"/root"),
                 // `~*` and `~$x` name no user, and nothing here can tell whether `~draft` does.
                 _ if name_length(user) == 0 || rest.is_empty() => text.push(UNKNOWN),

@@ -114,6 +114,10 @@ impl Parser<'_> {
             let start = self.at;
             let end = self.skip_heredoc(&pending);
             self.script.heredocs[pending.index].body = Span::new(start, end);
+            // After `EOF)`, the rest of the line is commands again.
+            if self.source[self.at - 1] != b'\n' {
+                break;
+            }
         }
     }
 

@@ -259,6 +259,9 @@ impl Parser<'_> {
                 if self.source[opened - 1..].starts_with(b"((") && self.peek() != Some(b')') {
                     self.subshell_pairs.insert(opened - 1);
                 }
+            } else if open == "(" && self.rest().starts_with(b"${") {
+                // Between parentheses, bash does not look for the end of `${`.
+                self.at += 2;
             } else {
                 self.group_piece()?;
             }
