@@ -1,0 +1,18 @@
+//! The crate through its public API, a file for each promise.
+//!
+//! The commands in these tests are only ever checked. None is run.
+
+mod destructive;
+mod files;
+mod gate;
+mod installs;
+mod limits;
+mod operator_rules;
+mod properties;
+mod protected_files;
+mod secrets;
+mod support;
+mod syntax;
+mod unmatched;
+mod verdicts;
+mod wrappers;
