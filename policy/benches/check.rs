@@ -14,12 +14,7 @@ const ROUNDS: usize = 5;
 
 /// Scripts that repeat a piece between a start and an end.
 const SHAPES: [(&str, &str, &str, &str); 9] = [
-    (
-        "commands",
-        "",
-        "git status && grep -n x src/a.rs | wc -l\n",
-        "",
-    ),
+    ("commands", "", "git status && grep -n x src/a.rs | wc -l\n", ""),
     ("arguments", "cat", " a/b", ""),
     ("here-documents", "", "cat <<E\n$(date)\nE\n", ""),
     ("substitutions", "echo", " \"$(a `b` $((1 + (2))))\"", ""),
@@ -32,11 +27,7 @@ const SHAPES: [(&str, &str, &str, &str); 9] = [
 
 fn place() -> Place<'static> {
     let app = Path::new("/srv/app");
-    Place {
-        cwd: app,
-        workdir: app,
-        home: Path::new("/home/user"),
-    }
+    Place { cwd: app, workdir: app, home: Path::new("/home/user") }
 }
 
 fn time<T>(work: impl FnOnce() -> T) -> Duration {
@@ -52,10 +43,7 @@ fn median<T>(mut work: impl FnMut() -> T) -> Duration {
 }
 
 fn commands() -> Result<Vec<String>, Box<dyn Error>> {
-    let mut files: Vec<String> = std::env::args()
-        .skip(1)
-        .filter(|a| !a.starts_with("--"))
-        .collect();
+    let mut files: Vec<String> = std::env::args().skip(1).filter(|a| !a.starts_with("--")).collect();
     if files.is_empty() {
         files.push(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/verdicts.jsonl").into());
     }
@@ -64,19 +52,10 @@ fn commands() -> Result<Vec<String>, Box<dyn Error>> {
         let text = std::fs::read_to_string(&file).map_err(|error| format!("{file}: {error}"))?;
         for line in text.lines().filter(|line| !line.trim().is_empty()) {
             let row: serde_json::Value = serde_json::from_str(line)?;
-            commands.push(
-                row["command"]
-                    .as_str()
-                    .ok_or("a line has no \"command\"")?
-                    .to_owned(),
-            );
+            commands.push(row["command"].as_str().ok_or("a line has no \"command\"")?.to_owned());
         }
     }
-    if commands.is_empty() {
-        Err("no commands to check".into())
-    } else {
-        Ok(commands)
-    }
+    if commands.is_empty() { Err("no commands to check".into()) } else { Ok(commands) }
 }
 
 fn report(label: &str, agent: &Agent, commands: &[String]) {
@@ -91,44 +70,21 @@ fn report(label: &str, agent: &Agent, commands: &[String]) {
     let mut times: Vec<Duration> = times.iter().map(|times| times[ROUNDS / 2]).collect();
     times.sort_unstable();
     let (median, p99) = (times[times.len() / 2], times[times.len() * 99 / 100]);
-    println!(
-        "check, {label}: median {median:.2?}, p99 {p99:.2?} over {} commands",
-        times.len()
-    );
+    println!("check, {label}: median {median:.2?}, p99 {p99:.2?} over {} commands", times.len());
 }
 
 fn thousand_rules() -> Result<Source, std::fmt::Error> {
     let mut text = String::new();
     for n in 0..1000 {
-        let command = [
-            format!("tool{n} deploy"),
-            format!("git task{n}"),
-            format!("team{n}-*"),
-        ];
-        writeln!(
-            text,
-            "[[rules]]\nid = 'r{n}'\ndecision = 'deny'\ncommands = ['{}']",
-            command[n % 3]
-        )?;
+        let command = [format!("tool{n} deploy"), format!("git task{n}"), format!("team{n}-*")];
+        writeln!(text, "[[rules]]\nid = 'r{n}'\ndecision = 'deny'\ncommands = ['{}']", command[n % 3])?;
     }
-    Ok(Source {
-        name: "bench".into(),
-        text,
-    })
+    Ok(Source { name: "bench".into(), text })
 }
 
 fn growth(agent: &Agent) {
-    let sizes = [
-        MAX_SCRIPT_BYTES >> 6,
-        MAX_SCRIPT_BYTES >> 4,
-        MAX_SCRIPT_BYTES >> 2,
-        MAX_SCRIPT_BYTES,
-    ];
-    println!(
-        "\n{:16}{}",
-        "",
-        sizes.map(|size| format!("{:>8} KiB", size >> 10)).concat()
-    );
+    let sizes = [MAX_SCRIPT_BYTES >> 6, MAX_SCRIPT_BYTES >> 4, MAX_SCRIPT_BYTES >> 2, MAX_SCRIPT_BYTES];
+    println!("\n{:16}{}", "", sizes.map(|size| format!("{:>8} KiB", size >> 10)).concat());
     for (label, start, piece, end) in SHAPES {
         print!("{label:16}");
         let mut outcome = String::new();
@@ -147,38 +103,14 @@ fn growth(agent: &Agent) {
 
 fn main() -> Result<(), Box<dyn Error>> {
     let first = time(|| Policy::new(&[]));
-    println!(
-        "compile the defaults: {first:.2?} at first, then {:.2?}",
-        median(|| Policy::new(&[]))
-    );
+    println!("compile the defaults: {first:.2?} at first, then {:.2?}", median(|| Policy::new(&[])));
     let (commands, agent) = (commands()?, Policy::new(&[])?.agent("default")?);
     report("defaults", &agent, &commands);
-    report(
-        "1,000 more rules",
-        &Policy::new(&[thousand_rules()?])?.agent("default")?,
-        &commands,
-    );
+    report("1,000 more rules", &Policy::new(&[thousand_rules()?])?.agent("default")?, &commands);
 
-    let names = [
-        "main.rs",
-        "index.test.ts",
-        "README.md",
-        "config.py",
-        ".gitignore",
-        "schema.json",
-    ];
-    let names = || {
-        names
-            .iter()
-            .cycle()
-            .take(1_000_000)
-            .map(|name| black_box(name.as_bytes()))
-    };
-    let took = median(|| {
-        names()
-            .filter(|name| agent.secrets().may_match(name))
-            .count()
-    });
+    let names = ["main.rs", "index.test.ts", "README.md", "config.py", ".gitignore", "schema.json"];
+    let names = || names.iter().cycle().take(1_000_000).map(|name| black_box(name.as_bytes()));
+    let took = median(|| names().filter(|name| agent.secrets().may_match(name)).count());
     println!("filter 1,000,000 file names for secrets: {took:.2?}");
     growth(&agent);
     Ok(())

@@ -41,11 +41,7 @@ impl FromStr for Profile {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        choose(
-            "profile",
-            text,
-            &Self::ALL.map(|profile| (profile.as_str(), profile)),
-        )
+        choose("profile", text, &Self::ALL.map(|profile| (profile.as_str(), profile)))
     }
 }
 
@@ -88,10 +84,7 @@ pub(crate) struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self {
-            profile: Profile::Edit,
-            unmatched: Decision::Allow,
-        }
+        Self { profile: Profile::Edit, unmatched: Decision::Allow }
     }
 }
 
@@ -105,10 +98,7 @@ pub struct Agent {
 impl fmt::Debug for Agent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut agent = f.debug_struct("Agent");
-        agent
-            .field("name", &self.name)
-            .field("settings", &self.settings)
-            .finish_non_exhaustive()
+        agent.field("name", &self.name).field("settings", &self.settings).finish_non_exhaustive()
     }
 }
 
@@ -144,9 +134,7 @@ impl Agent {
     /// that it starts meets the gate in its own turn.
     pub fn check_exec(&self, exec: &Exec, place: &Place) -> Verdict {
         let argv = [&[exec.name], exec.args].concat();
-        Check::new(self, place, Some(exec.facts))
-            .argv(&argv)
-            .verdict()
+        Check::new(self, place, Some(exec.facts)).argv(&argv).verdict()
     }
 
     /// Whether a binary of this name acts as the program that its `argv[0]` names, as `busybox`

@@ -32,10 +32,7 @@ pub(crate) struct Resolved<'a> {
 
 impl<'a> Resolved<'a> {
     pub(crate) fn new(cwd: &'a [u8], path: &'a [u8]) -> Self {
-        let mut resolved = Self {
-            parts: Vec::with_capacity(8),
-            rooted: true,
-        };
+        let mut resolved = Self { parts: Vec::with_capacity(8), rooted: true };
         let base = if path.starts_with(b"/") { &[] } else { cwd };
         for part in base.split(|&b| b == b'/').chain(path.split(|&b| b == b'/')) {
             match part {
@@ -77,10 +74,7 @@ pub(crate) struct Anchors<'a> {
 
 impl<'a> Anchors<'a> {
     pub(crate) fn new(place: &Place<'a>) -> Self {
-        Self {
-            workdir: parts(place.workdir),
-            home: parts(place.home),
-        }
+        Self { workdir: parts(place.workdir), home: parts(place.home) }
     }
 
     /// Whether the path is the workdir or lies in it. A home, or a directory above one, is never
@@ -129,11 +123,7 @@ impl PathPattern {
     /// One pattern for each choice in its braces.
     pub(crate) fn parse(text: &str) -> Result<Vec<Self>, String> {
         let choices = braces::expand(text.as_bytes(), &mut (1 << 20));
-        choices
-            .ok_or("its braces give too many paths")?
-            .iter()
-            .map(|c| Self::single(c))
-            .collect()
+        choices.ok_or("its braces give too many paths")?.iter().map(|c| Self::single(c)).collect()
     }
 
     fn single(text: &[u8]) -> Result<Self, String> {
@@ -149,9 +139,7 @@ impl PathPattern {
             _ => (Anchor::Anywhere, text),
         };
         let floats = (anchor == Anchor::Anywhere).then_some(b"**".as_slice());
-        let named = rest
-            .split(|&b| b == b'/')
-            .filter(|part| !matches!(*part, b"" | b"."));
+        let named = rest.split(|&b| b == b'/').filter(|part| !matches!(*part, b"" | b"."));
         let parts: Vec<Bytes> = floats.into_iter().chain(named).map(Bytes::from).collect();
         if parts.iter().any(|part| **part == *b"..") {
             return Err("write it without `..`".into());

@@ -51,13 +51,7 @@ pub struct Secrets {
 impl Secrets {
     pub(crate) fn new(lists: SecretLists) -> Self {
         let (mut names, mut directories) = (NameFilter::default(), Vec::new());
-        for pattern in inside_workdir(
-            lists
-                .hide
-                .iter()
-                .chain(&lists.always)
-                .chain(&lists.unless_committed),
-        ) {
+        for pattern in inside_workdir(lists.hide.iter().chain(&lists.always).chain(&lists.unless_committed)) {
             let Some((last, above)) = pattern.parts.split_last() else {
                 continue;
             };
@@ -66,34 +60,20 @@ impl Secrets {
                 b"**" => {
                     directories.push(pattern.parts.clone());
                     // `**` also matches nothing, and then the part before it names the file.
-                    above
-                        .iter()
-                        .rfind(|part| ***part != *b"**")
-                        .into_iter()
-                        .for_each(|p| names.add(p));
+                    above.iter().rfind(|part| ***part != *b"**").into_iter().for_each(|p| names.add(p));
                 }
                 name => names.add(name),
             }
         }
-        Self {
-            lists,
-            names,
-            directories,
-        }
+        Self { lists, names, directories }
     }
 
     /// The secrecy of a regular file. In a dependency tree, only `hide` makes a secret.
     pub fn classify(&self, relative_to_workdir: &Path) -> Option<Secrecy> {
         let parts = path::parts(relative_to_workdir);
-        self.secrecy(
-            &parts,
-            Globs::Literal,
-            Secrecy::UnlessCommitted,
-            |list, globs| {
-                inside_workdir(list.iter())
-                    .any(|pattern| matches_parts(&pattern.parts, &parts, globs))
-            },
-        )
+        self.secrecy(&parts, Globs::Literal, Secrecy::UnlessCommitted, |list, globs| {
+            inside_workdir(list.iter()).any(|pattern| matches_parts(&pattern.parts, &parts, globs))
+        })
     }
 
     /// A fast filter. If it is false, and so is [`Self::may_match_below`] for the file's
@@ -105,17 +85,14 @@ impl Secrets {
     /// Whether a file directly in this directory may be a secret whatever its name.
     pub fn may_match_below(&self, relative_dir: &Path) -> bool {
         let parts = path::parts(relative_dir);
-        self.directories
-            .iter()
-            .any(|pattern| matches_parts(pattern, &parts, Globs::Literal))
+        self.directories.iter().any(|pattern| matches_parts(pattern, &parts, Globs::Literal))
     }
 
     /// Whether a path in a script, inside the workdir or not, names a file that is always secret.
     pub(crate) fn is_named_by(&self, path: &Resolved, anchors: &Anchors, globs: Globs) -> bool {
         let parts = path.below(&anchors.workdir).unwrap_or(&path.parts);
         let secrecy = self.secrecy(parts, globs, Secrecy::Always, |list, globs| {
-            list.iter()
-                .any(|pattern| pattern.matches(path, anchors, globs))
+            list.iter().any(|pattern| pattern.matches(path, anchors, globs))
         });
         secrecy.is_some()
     }
@@ -134,17 +111,12 @@ impl Secrets {
         } else {
             let secrecy = if listed(&lists.always, globs) {
                 Secrecy::Always
-            } else if weakest == Secrecy::UnlessCommitted && listed(&lists.unless_committed, globs)
-            {
+            } else if weakest == Secrecy::UnlessCommitted && listed(&lists.unless_committed, globs) {
                 Secrecy::UnlessCommitted
             } else {
                 return None;
             };
-            let in_dependency = parts
-                .iter()
-                .rev()
-                .skip(1)
-                .any(|name| is_dependency_tree(name));
+            let in_dependency = parts.iter().rev().skip(1).any(|name| is_dependency_tree(name));
             if in_dependency || listed(&lists.harmless, Globs::Literal) {
                 return None;
             }
@@ -154,9 +126,7 @@ impl Secrets {
     }
 }
 
-fn inside_workdir<'a>(
-    patterns: impl Iterator<Item = &'a PathPattern>,
-) -> impl Iterator<Item = &'a PathPattern> {
+fn inside_workdir<'a>(patterns: impl Iterator<Item = &'a PathPattern>) -> impl Iterator<Item = &'a PathPattern> {
     patterns.filter(|pattern| matches!(pattern.anchor, Anchor::Workdir | Anchor::Anywhere))
 }
 
@@ -170,11 +140,7 @@ struct NameFilter {
 
 impl Default for NameFilter {
     fn default() -> Self {
-        Self {
-            by_first: vec![Vec::new(); 256],
-            by_last: vec![Vec::new(); 256],
-            others: Vec::new(),
-        }
+        Self { by_first: vec![Vec::new(); 256], by_last: vec![Vec::new(); 256], others: Vec::new() }
     }
 }
 
@@ -196,18 +162,10 @@ impl NameFilter {
             return false;
         };
         // Many patterns start with a dot, and the next byte tells most of them apart.
-        let goes_on_alike = |pattern: &&Bytes| {
-            pattern
-                .get(1)
-                .is_none_or(|b| wildcard::is_special(*b) || name.get(1) == Some(b))
-        };
-        let mut patterns = self.by_first[usize::from(first)]
-            .iter()
-            .filter(goes_on_alike)
-            .chain(&self.others);
-        self.by_last[usize::from(last)]
-            .iter()
-            .any(|suffix| name.ends_with(suffix))
+        let goes_on_alike =
+            |pattern: &&Bytes| pattern.get(1).is_none_or(|b| wildcard::is_special(*b) || name.get(1) == Some(b));
+        let mut patterns = self.by_first[usize::from(first)].iter().filter(goes_on_alike).chain(&self.others);
+        self.by_last[usize::from(last)].iter().any(|suffix| name.ends_with(suffix))
             || patterns.any(|pattern| wildcard::matches(pattern, name))
     }
 }

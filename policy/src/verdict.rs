@@ -72,10 +72,7 @@ impl Findings {
         };
         if list.len() < MAX_FINDINGS {
             let new = finding();
-            if !list
-                .iter()
-                .any(|old| old.rule == new.rule && old.subject == new.subject)
-            {
+            if !list.iter().any(|old| old.rule == new.rule && old.subject == new.subject) {
                 list.push(new);
             }
         }
@@ -93,15 +90,10 @@ impl Findings {
             (true, false) => Decision::Ask,
             (true, true) => Decision::Allow,
         };
-        self.deferred
-            .retain(|id| !self.denied.iter().any(|finding| finding.rule == *id));
+        self.deferred.retain(|id| !self.denied.iter().any(|finding| finding.rule == *id));
         self.denied.append(&mut self.asked);
         self.denied.truncate(MAX_FINDINGS);
-        Verdict {
-            decision,
-            findings: self.denied,
-            deferred: self.deferred,
-        }
+        Verdict { decision, findings: self.denied, deferred: self.deferred }
     }
 }
 
@@ -115,9 +107,7 @@ pub(crate) fn excerpt(text: &[u8]) -> String {
     for letter in String::from_utf8_lossy(&text[..end]).chars() {
         match letter {
             '\0' => out.push_str("..."),
-            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
-                out.extend(letter.escape_default())
-            }
+            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => out.extend(letter.escape_default()),
             _ if letter.is_control() => out.extend(letter.escape_default()),
             _ => out.push(letter),
         }
@@ -136,8 +126,7 @@ pub(crate) fn command_line<'a>(words: impl Iterator<Item = &'a [u8]>) -> Vec<u8>
         if !line.is_empty() {
             line.push(b' ');
         }
-        let plain =
-            |b: &u8| !b.is_ascii() || b.is_ascii_alphanumeric() || b"-_=+@%:,./".contains(b);
+        let plain = |b: &u8| !b.is_ascii() || b.is_ascii_alphanumeric() || b"-_=+@%:,./".contains(b);
         match shlex::bytes::try_quote(word) {
             Ok(quoted) if word.is_empty() || !word.iter().all(plain) => line.extend(quoted.iter()),
             _ => line.extend(word),

@@ -9,10 +9,7 @@ pub(crate) fn is_special(byte: u8) -> bool {
 
 /// The text before the first wildcard.
 pub(crate) fn literal_prefix(pattern: &[u8]) -> &[u8] {
-    &pattern[..pattern
-        .iter()
-        .position(|&b| is_special(b))
-        .unwrap_or(pattern.len())]
+    &pattern[..pattern.iter().position(|&b| is_special(b)).unwrap_or(pattern.len())]
 }
 
 pub(crate) fn is_literal(pattern: &[u8]) -> bool {

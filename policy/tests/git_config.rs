@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 use palisade_policy::git_config::{
-    Entry, Error, HostPath, MAX_BYTES, apply, host_paths, is_harmless, local_remotes, parse,
-    personal, quote, redact, strip,
+    Entry, Error, HostPath, MAX_BYTES, apply, host_paths, is_harmless, local_remotes, parse, personal, quote, redact,
+    strip,
 };
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -27,10 +27,7 @@ impl Scratch {
         let programs = std::env::split_paths(&path).map(|directory| directory.join("git"));
         let programs: BTreeSet<_> = programs.filter_map(|git| git.canonicalize().ok()).collect();
         assert!(!programs.is_empty(), "these tests need git");
-        let scratch = |program| Self {
-            directory: TempDir::new().unwrap(),
-            program,
-        };
+        let scratch = |program| Self { directory: TempDir::new().unwrap(), program };
         programs.into_iter().map(scratch).collect()
     }
 
@@ -40,18 +37,8 @@ impl Scratch {
 
     fn try_git(&self, line: &str) -> Output {
         Command::new(&self.program)
-            .args([
-                "-c",
-                "protocol.allow=never",
-                "-c",
-                "protocol.file.allow=always",
-            ])
-            .args([
-                "-c",
-                "user.name=Tester",
-                "-c",
-                "user.email=tester@example.com",
-            ])
+            .args(["-c", "protocol.allow=never", "-c", "protocol.file.allow=always"])
+            .args(["-c", "user.name=Tester", "-c", "user.email=tester@example.com"])
             .args(shlex::split(line).unwrap())
             .current_dir(self.directory.path())
             .env_clear()
@@ -64,11 +51,7 @@ impl Scratch {
 
     fn git(&self, line: &str) -> String {
         let output = self.try_git(line);
-        assert!(
-            output.status.success(),
-            "git {line}: {}",
-            lossy(&output.stderr)
-        );
+        assert!(output.status.success(), "git {line}: {}", lossy(&output.stderr));
         lossy(&output.stdout)
     }
 
@@ -81,10 +64,7 @@ impl Scratch {
             Entry::new(parts.next().unwrap(), parts.next())
         };
         let records = output.stdout.split_inclusive(|&byte| byte == 0);
-        output
-            .status
-            .success()
-            .then(|| records.map(entry).collect())
+        output.status.success().then(|| records.map(entry).collect())
     }
 
     /// Runs git on the redacted view of `repository`'s config and carries its edit over.
@@ -121,12 +101,7 @@ fn entries(lines: &str) -> Vec<Entry> {
 }
 
 fn seeded(cases: u32) -> Config {
-    Config {
-        cases,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Config::default()
-    }
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
 
 /// Settings that each hide a CANARY.
@@ -164,14 +139,8 @@ const FRAGMENTS: &[&[u8]] = &[
 ];
 
 fn soup() -> impl Strategy<Value = Vec<u8>> {
-    let starts: &[&[u8]] = &[
-        b"",
-        b"[s]\nk = ",
-        b"[s]\nk=\"a\"",
-        b"[s \"",
-        b"\xef\xbb\xbf[user] name =",
-        b"[remote \"o\"]\nurl = ",
-    ];
+    let starts: &[&[u8]] =
+        &[b"", b"[s]\nk = ", b"[s]\nk=\"a\"", b"[s \"", b"\xef\xbb\xbf[user] name =", b"[remote \"o\"]\nurl = "];
     let pieces = prop::collection::vec(select(FRAGMENTS), 0..10);
     (select(starts), pieces).prop_map(|(start, pieces)| [start, &pieces.concat()].concat())
 }
@@ -184,11 +153,7 @@ mod parsing {
             let mut both = [parse(text).ok(), scratch.list(text)];
             // Versions of git differ over unquoted tabs and carriage returns inside a value.
             if scratch.list(b"k=a\tb").unwrap() == entries("k=a b") {
-                let values = both
-                    .iter_mut()
-                    .flatten()
-                    .flatten()
-                    .flat_map(|e| &mut e.value);
+                let values = both.iter_mut().flatten().flatten().flat_map(|e| &mut e.value);
                 let blanks = values.flatten().filter(|byte| b"\t\r".contains(byte));
                 blanks.for_each(|byte| *byte = b' ');
             }
@@ -234,9 +199,7 @@ mod parsing {
 
     #[test]
     fn quoted_values_come_back_exactly() {
-        let pairs = FRAGMENTS
-            .iter()
-            .flat_map(|a| FRAGMENTS.iter().map(|b| [*a, *b].concat()));
+        let pairs = FRAGMENTS.iter().flat_map(|a| FRAGMENTS.iter().map(|b| [*a, *b].concat()));
         let values: Vec<_> = pairs.chain([Vec::new()]).collect();
         let line = |value: &Vec<u8>| [b"[a] b = ", &quote(value)[..], b"\n"].concat();
         let text: Vec<u8> = values.iter().flat_map(line).collect();
@@ -250,14 +213,8 @@ mod parsing {
     #[test]
     fn an_error_names_the_line() {
         let message = |text: &[u8]| parse(text).unwrap_err().to_string();
-        assert_eq!(
-            message(b"[a]\n\nb = \"c\n"),
-            "line 3 of the git config has an unclosed quote"
-        );
-        assert_eq!(
-            message(b"[a]\n#\0"),
-            "line 2 of the git config has a NUL byte"
-        );
+        assert_eq!(message(b"[a]\n\nb = \"c\n"), "line 3 of the git config has an unclosed quote");
+        assert_eq!(message(b"[a]\n#\0"), "line 2 of the git config has a NUL byte");
     }
 
     #[test]
@@ -375,23 +332,15 @@ mod judging {
         let planted = &entries("core.canary=1")[0];
         for (text, edit) in [
             ("[branch \"x] [core] canary = 1 #\"]\n", rename),
-            (
-                "[branch \"x\"]\ndescription = a\\\n[core] canary = 1\n",
-                remove,
-            ),
+            ("[branch \"x\"]\ndescription = a\\\n[core] canary = 1\n", remove),
         ] {
             assert!(!parse(text.as_bytes()).unwrap().contains(planted));
-            assert!(matches!(
-                apply(b"", text.as_bytes()),
-                Err(Error::Added { .. })
-            ));
+            assert!(matches!(apply(b"", text.as_bytes()), Err(Error::Added { .. })));
             for scratch in Scratch::for_each_git() {
                 let comes_to_life = |text: &[u8]| {
                     fs::write(scratch.path("file"), text).unwrap();
                     scratch.try_git(&format!("config --file file {edit}"));
-                    parse(&fs::read(scratch.path("file")).unwrap())
-                        .unwrap()
-                        .contains(planted)
+                    parse(&fs::read(scratch.path("file")).unwrap()).unwrap().contains(planted)
                 };
                 assert!(comes_to_life(text.as_bytes()));
                 assert!(!comes_to_life(&strip(text.as_bytes()).text));
@@ -408,20 +357,14 @@ mod redacting {
         for text in SECRETS {
             let view = redact(text.as_bytes());
             assert!(!lossy(&view).contains("ARY"), "{}", lossy(&view));
-            assert_eq!(
-                parse(&view).unwrap().len(),
-                parse(text.as_bytes()).unwrap().len()
-            );
+            assert_eq!(parse(&view).unwrap().len(), parse(text.as_bytes()).unwrap().len());
         }
     }
 
     #[test]
     fn addresses_still_lead_to_the_same_place() {
         for (real, shown) in [
-            (
-                "https://me:pw@example.com:8443/a@b",
-                "https://example.com:8443/a@b",
-            ),
+            ("https://me:pw@example.com:8443/a@b", "https://example.com:8443/a@b"),
             ("ssh://me:pw@example.com/a", "ssh://me@example.com/a"),
         ] {
             let config = |url| format!("[remote \"a\"]\n\turl = {url} # main\n");
@@ -445,10 +388,7 @@ mod redacting {
         assert!(lossy(&view).contains("does not parse") && !lossy(&view).contains("CANARY"));
         assert_eq!(parse(&view), Ok(Vec::new()));
         assert_eq!(apply(real, &view).unwrap(), real);
-        assert!(matches!(
-            apply(real, b"[user]name=a"),
-            Err(Error::Syntax { line: 2, .. })
-        ));
+        assert!(matches!(apply(real, b"[user]name=a"), Err(Error::Syntax { line: 2, .. })));
     }
 
     proptest! {
@@ -505,10 +445,7 @@ mod applying {
             assert_eq!(apply(b"", &text), Ok(text), "{}", path.display());
             1
         };
-        fs::read_dir(directory)
-            .unwrap()
-            .map(|child| check(child.unwrap().path()))
-            .sum()
+        fs::read_dir(directory).unwrap().map(|child| check(child.unwrap().path())).sum()
     }
 
     #[test]
@@ -519,25 +456,15 @@ mod applying {
             scratch.git("-C up submodule add ../library");
             scratch.git("-C up commit -m library");
             let url = format!("file://{}", scratch.path("up").display());
-            let mut lines = [
-                "",
-                "--bare",
-                "--shared",
-                "--shared=0640",
-                "--object-format=sha256",
-            ]
-            .map(|options| format!("init {options}"))
-            .to_vec();
+            let mut lines = ["", "--bare", "--shared", "--shared=0640", "--object-format=sha256"]
+                .map(|options| format!("init {options}"))
+                .to_vec();
             if lossy(&scratch.try_git("init -h").stdout).contains("ref-format") {
                 lines.push("init --ref-format=reftable".into());
             }
             let clones = "--bare,--mirror,--depth 1,--filter=blob:none,--sparse,--no-tags -o up,\
                 --recurse-submodules --reference-if-able up";
-            lines.extend(
-                clones
-                    .split(',')
-                    .map(|options| format!("clone {options} {url}")),
-            );
+            lines.extend(clones.split(',').map(|options| format!("clone {options} {url}")));
             for (number, line) in lines.iter().enumerate() {
                 scratch.git(&format!("{line} new{number}"));
             }
@@ -610,12 +537,7 @@ mod applying {
     #[test]
     fn a_credential_is_put_back_only_once_and_only_on_its_own_url() {
         let url = "url = https://example.com/a.git\n";
-        let count = |from, to: &str| {
-            try_edit(ORIGIN, from, to)
-                .unwrap()
-                .matches("CANARY")
-                .count()
-        };
+        let count = |from, to: &str| try_edit(ORIGIN, from, to).unwrap().matches("CANARY").count();
         assert_eq!(count(url, &url.repeat(2)), 1);
         assert_eq!(count("origin\"]", &format!("a\"]\n{url}[remote \"b\"]")), 1);
         assert_eq!(count("example.com", "example.com.other.test"), 0);
@@ -638,29 +560,10 @@ mod applying {
         let real = "[alias]\na = b\n[core]\nhooksPath = h\n[include]\npath = p\n";
         let refusal = |from, to| try_edit(real, from, to).unwrap_err();
         let key = String::from;
-        assert_eq!(
-            refusal("a = b", "a = b\nc = d"),
-            Error::Added {
-                key: key("alias.c")
-            }
-        );
-        assert_eq!(
-            refusal("= h", "= i"),
-            Error::Changed {
-                key: key("core.hookspath")
-            }
-        );
-        assert_eq!(
-            refusal("a = b", ""),
-            Error::Removed {
-                key: key("alias.a")
-            }
-        );
-        assert!(
-            refusal("path = p", "")
-                .to_string()
-                .contains("`include.path`")
-        );
+        assert_eq!(refusal("a = b", "a = b\nc = d"), Error::Added { key: key("alias.c") });
+        assert_eq!(refusal("= h", "= i"), Error::Changed { key: key("core.hookspath") });
+        assert_eq!(refusal("a = b", ""), Error::Removed { key: key("alias.a") });
+        assert!(refusal("path = p", "").to_string().contains("`include.path`"));
     }
 
     #[test]
@@ -676,18 +579,9 @@ mod applying {
         let hooks = "[core]\nhooksPath = h\n";
         assert!(swap(hooks, "[alias]\na = b\n").is_ok());
         assert!(swap(hooks, "[core]\nbare = false\n").is_ok());
-        assert!(matches!(
-            swap(hooks, "[include]\npath = p\n"),
-            Err(Error::Reordered { .. })
-        ));
-        assert!(matches!(
-            swap(hooks, "[core]\nhooksPath = i\n"),
-            Err(Error::Changed { .. })
-        ));
-        let rewrites = swap(
-            "[url \"a\"]\ninsteadOf = x\n",
-            "[url \"b\"]\ninsteadOf = x\n",
-        );
+        assert!(matches!(swap(hooks, "[include]\npath = p\n"), Err(Error::Reordered { .. })));
+        assert!(matches!(swap(hooks, "[core]\nhooksPath = i\n"), Err(Error::Changed { .. })));
+        let rewrites = swap("[url \"a\"]\ninsteadOf = x\n", "[url \"b\"]\ninsteadOf = x\n");
         assert!(matches!(rewrites, Err(Error::Reordered { .. })));
     }
 
@@ -814,13 +708,7 @@ mod extracting {
             branch.topic.remote=.
             remote.nameless.fetch=refs/heads/main",
         );
-        let expected = [
-            "../push:here",
-            "/srv/a b.git",
-            "/srv/c",
-            "backup",
-            "nameless",
-        ];
+        let expected = ["../push:here", "/srv/a b.git", "/srv/c", "backup", "nameless"];
         assert_eq!(local_remotes(&all), expected.map(PathBuf::from));
     }
 }

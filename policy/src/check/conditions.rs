@@ -65,33 +65,17 @@ impl Check<'_> {
 
     fn condition(&self, condition: &Condition, case: Case) -> Truth {
         let is_set = |(name, pattern): &(String, crate::Bytes)| {
-            self.variable(name)
-                .is_some_and(|value| wildcard::matches(pattern, &value.to_ascii_lowercase()))
+            self.variable(name).is_some_and(|value| wildcard::matches(pattern, &value.to_ascii_lowercase()))
         };
         let mut truth = Truth::from(condition.env.iter().any(is_set));
         // An option outranks the variable that stands for it, and a later one an earlier.
-        let option = case
-            .call
-            .values(&condition.workdir_options)
-            .filter(|v| !v.text.is_empty())
-            .last();
-        let variable = || {
-            condition
-                .workdir_variables
-                .iter()
-                .find_map(|name| self.variable(name))
-        };
-        if let Some(path) = option
-            .map(|value| Cow::Borrowed(value.text))
-            .or_else(variable)
-        {
+        let option = case.call.values(&condition.workdir_options).filter(|v| !v.text.is_empty()).last();
+        let variable = || condition.workdir_variables.iter().find_map(|name| self.variable(name));
+        if let Some(path) = option.map(|value| Cow::Borrowed(value.text)).or_else(variable) {
             truth = truth.max(self.is_inside_workdir(&path));
         }
         if condition.virtualenv && truth != Truth::Yes {
-            truth = truth.max(
-                self.facts
-                    .map_or(Truth::Unknown, |facts| facts.in_virtualenv().into()),
-            );
+            truth = truth.max(self.facts.map_or(Truth::Unknown, |facts| facts.in_virtualenv().into()));
         }
         if condition.project_program && truth != Truth::Yes {
             truth = truth.max(self.is_project_program(case));

@@ -23,19 +23,12 @@ struct Find<'a> {
 
 impl<'a> Find<'a> {
     fn parse(mut args: &'a [Arg<'a>]) -> Self {
-        while args
-            .first()
-            .is_some_and(|arg| matches!(&*arg.text, b"-H" | b"-L" | b"-P" | b"--"))
-        {
+        while args.first().is_some_and(|arg| matches!(&*arg.text, b"-H" | b"-L" | b"-P" | b"--")) {
             args = &args[1..];
         }
-        let is_start =
-            |arg: &&Arg| !arg.text.starts_with(b"-") && !matches!(&*arg.text, b"(" | b"!");
+        let is_start = |arg: &&Arg| !arg.text.starts_with(b"-") && !matches!(&*arg.text, b"(" | b"!");
         let (starts, mut rest) = args.split_at(args.iter().take_while(is_start).count());
-        let mut find = Self {
-            starts,
-            ..Self::default()
-        };
+        let mut find = Self { starts, ..Self::default() };
         while let [word, after @ ..] = rest {
             let value = after.first().map(|arg| &*arg.text);
             let taken = find.primary(&word.text, value, after);
@@ -53,9 +46,7 @@ impl<'a> Find<'a> {
                     text => text == b";",
                 };
                 let command = &after[..(0..after.len()).find(ends).unwrap_or(after.len())];
-                let removes = command
-                    .first()
-                    .is_some_and(|p| matches!(base_name(&p.text), b"rm" | b"shred"))
+                let removes = command.first().is_some_and(|p| matches!(base_name(&p.text), b"rm" | b"shred"))
                     && command.iter().any(|arg| *arg.text == *b"{}");
                 // Any other command is a test for what follows it.
                 self.filtered |= !removes && !self.deletes;
@@ -74,10 +65,7 @@ impl<'a> Find<'a> {
             }
             _ => {
                 self.filtered = true;
-                self.indirect |= matches!(
-                    word,
-                    b"!" | b"-not" | b"-o" | b"-or" | b"-mindepth" | b"-path"
-                );
+                self.indirect |= matches!(word, b"!" | b"-not" | b"-o" | b"-or" | b"-mindepth" | b"-path");
             }
         }
         0
@@ -89,14 +77,7 @@ impl<'a> Find<'a> {
             ([] | [_], [name]) if !self.indirect && wildcard::literal_prefix(name).len() >= 2 => {
                 let start = self.starts.first().map_or(&b"."[..], |start| &start.text);
                 let text = [start, b"/", name].concat();
-                if text.len() > 256 {
-                    Arg::unknown()
-                } else {
-                    Arg {
-                        text: text.into(),
-                        glob: true,
-                    }
-                }
+                if text.len() > 256 { Arg::unknown() } else { Arg { text: text.into(), glob: true } }
             }
             _ => Arg::unknown(),
         }
@@ -107,18 +88,10 @@ impl Check<'_> {
     pub(super) fn find(&mut self, case: Case) {
         let find = Find::parse(&case.argv[1..]);
         if find.deletes {
-            let access = if find.filtered {
-                Access::Sweep
-            } else {
-                Access::Remove
-            };
+            let access = if find.filtered { Access::Sweep } else { Access::Remove };
             let here = [Arg::literal(b".")];
             let mut met = Vec::new();
-            for start in if find.starts.is_empty() {
-                &here
-            } else {
-                find.starts
-            } {
+            for start in if find.starts.is_empty() { &here } else { find.starts } {
                 self.touch(case, access, start, &mut met);
             }
         }
@@ -126,26 +99,14 @@ impl Check<'_> {
             return;
         }
         let found = find.found();
-        let found = Arg {
-            text: (*found.text).into(),
-            glob: found.glob,
-        };
+        let found = Arg { text: (*found.text).into(), glob: found.glob };
         for &(command, elsewhere) in &find.commands {
-            let argv: Vec<Arg> = command
-                .iter()
-                .map(|arg| replace(arg, b"{}", &found))
-                .collect();
+            let argv: Vec<Arg> = command.iter().map(|arg| replace(arg, b"{}", &found)).collect();
             self.in_subshell(|check| {
                 if elsewhere {
                     check.shell.forget_directory();
                 }
-                check.run_inner(
-                    &argv,
-                    Origin {
-                        text: case.origin.text,
-                        ..Origin::default()
-                    },
-                );
+                check.run_inner(&argv, Origin { text: case.origin.text, ..Origin::default() });
             });
         }
     }

@@ -23,11 +23,7 @@ pub(super) struct Case<'a> {
 }
 
 fn lean(rule: &Rule) -> Lean {
-    if rule.decision == Decision::Allow {
-        Lean::Narrow
-    } else {
-        Lean::Wide
-    }
+    if rule.decision == Decision::Allow { Lean::Narrow } else { Lean::Wide }
 }
 
 impl Check<'_> {
@@ -47,14 +43,7 @@ impl Check<'_> {
             let spaced = [&[Arg::literal(program), Arg::literal(subcommand)], args].concat();
             let named = self.with_case(argv, origin, |check, case| check.judge_command(case));
             let vouched = origin.vouched || named == Truth::Yes;
-            return self.run(
-                &spaced,
-                Origin {
-                    vouched,
-                    in_shell: false,
-                    ..origin
-                },
-            );
+            return self.run(&spaced, Origin { vouched, in_shell: false, ..origin });
         }
         self.with_case(argv, origin, |check, case| {
             let named = check.judge_command(case);
@@ -67,35 +56,15 @@ impl Check<'_> {
         }
     }
 
-    fn with_case<T>(
-        &mut self,
-        argv: &[Arg],
-        origin: Origin,
-        judge: impl FnOnce(&mut Self, Case) -> T,
-    ) -> T {
+    fn with_case<T>(&mut self, argv: &[Arg], origin: Origin, judge: impl FnOnce(&mut Self, Case) -> T) -> T {
         let rules = self.rules;
-        let (names, syntax) = rules
-            .programs
-            .identify(argv.first().map_or(&[], |p| base_name(&p.text)));
+        let (names, syntax) = rules.programs.identify(argv.first().map_or(&[], |p| base_name(&p.text)));
         let arguments = Arguments::parse(argv.get(1..).unwrap_or_default(), syntax);
         let call = arguments.call(names);
-        judge(
-            self,
-            Case {
-                argv,
-                call,
-                origin,
-                named_by: &rules.rules.matches(call, lean),
-            },
-        )
+        judge(self, Case { argv, call, origin, named_by: &rules.rules.matches(call, lean) })
     }
 
-    pub(super) fn judge_redirections(
-        &mut self,
-        argv: &[Arg],
-        files: &[(Access, Arg)],
-        origin: Origin,
-    ) {
+    pub(super) fn judge_redirections(&mut self, argv: &[Arg], files: &[(Access, Arg)], origin: Origin) {
         let files = files.iter().filter(|(_, file)| *file.text != *b"/dev/null");
         if files.clone().next().is_some() {
             self.with_case(argv, origin, |check, case| {
@@ -108,13 +77,8 @@ impl Check<'_> {
     /// Applies the rules that are about commands alone. Says whether any of them names this one.
     fn judge_command(&mut self, case: Case) -> Truth {
         let rules = &self.rules.rules.items;
-        let about_commands = case
-            .named_by
-            .iter()
-            .filter(|(number, _)| rules[*number].paths.is_empty());
-        about_commands.fold(Truth::No, |named, (number, _)| {
-            named.max(self.apply(*number, case))
-        })
+        let about_commands = case.named_by.iter().filter(|(number, _)| rules[*number].paths.is_empty());
+        about_commands.fold(Truth::No, |named, (number, _)| named.max(self.apply(*number, case)))
     }
 
     fn judge_unmatched(&mut self, case: Case, named: Truth) {
@@ -128,11 +92,8 @@ impl Check<'_> {
             Truth::No => self.findings.add(decision, || Finding {
                 rule: UNMATCHED.into(),
                 subject: case.origin.subject(case.argv),
-                reason:
-                    "The policy lists the commands that this agent may run, and this is not one."
-                        .into(),
-                hint: "Use an ordinary development tool, or ask the user to add an allow rule."
-                    .into(),
+                reason: "The policy lists the commands that this agent may run, and this is not one.".into(),
+                hint: "Use an ordinary development tool, or ask the user to add an allow rule.".into(),
             }),
         }
     }
@@ -146,8 +107,7 @@ impl Check<'_> {
     fn apply(&mut self, number: usize, case: Case) -> Truth {
         let rule = &self.rules.rules.items[number];
         let is_example = self.example.is_some_and(|(example, _)| example == number);
-        let in_force =
-            rule.agents.includes(self.agent.name()) && (rule.at_gate || self.facts.is_none());
+        let in_force = rule.agents.includes(self.agent.name()) && (rule.at_gate || self.facts.is_none());
         let matters = rule.decision != Decision::Allow || self.agent.unmatched() != Decision::Allow;
         if !(is_example || (in_force && matters)) {
             return Truth::No;
@@ -185,9 +145,7 @@ impl Check<'_> {
                 let file_use = &files.items[number];
                 if !matches!(best_fit(&file_use.except, case.call), Fit::Yes(_)) {
                     for (access, selector) in &file_use.selectors {
-                        selector.select(case.call, named, &mut |file| {
-                            check.touch(case, *access, &file, &mut met)
-                        });
+                        selector.select(case.call, named, &mut |file| check.touch(case, *access, &file, &mut met));
                     }
                 }
             }
@@ -195,13 +153,8 @@ impl Check<'_> {
     }
 
     pub(super) fn follow_directory_options(&mut self, call: Call) {
-        let options = call
-            .options
-            .iter()
-            .filter(|option| option.changes_directory);
-        options
-            .filter_map(|option| option.value)
-            .for_each(|to| self.shell.enter(to.text, to.glob));
+        let options = call.options.iter().filter(|option| option.changes_directory);
+        options.filter_map(|option| option.value).for_each(|to| self.shell.enter(to.text, to.glob));
     }
 
     /// Applies the rules about paths to one file. `met` holds those already applied to the command.
@@ -236,17 +189,12 @@ impl Check<'_> {
         // Everything in a directory is as good as the directory.
         let empties = || match path.parts.split_last() {
             Some((&(b"*" | b".*" | b"**"), above)) if globs == Globs::Any => {
-                let parent = Resolved {
-                    parts: above.to_vec(),
-                    rooted: path.rooted,
-                };
+                let parent = Resolved { parts: above.to_vec(), rooted: path.rooted };
                 set.holds_by_pattern(&parent, globs, anchors)
             }
             _ => false,
         };
         (set.holds(path, globs, anchors, secrets) || empties())
-            && !rule
-                .except_paths
-                .holds(path, Globs::Literal, anchors, secrets)
+            && !rule.except_paths.holds(path, Globs::Literal, anchors, secrets)
     }
 }

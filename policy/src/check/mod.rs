@@ -17,9 +17,7 @@ use crate::rules::{RuleSet, SYNTAX, TOO_LARGE};
 use crate::shell::expand::Arg;
 use crate::shell::{Fault, FaultKind, UNKNOWN};
 use crate::verdict::{Findings, command_line, excerpt};
-use crate::{
-    Agent, Bytes, Decision, Facts, Finding, MAX_NESTING, MAX_SCRIPT_BYTES, Place, Verdict,
-};
+use crate::{Agent, Bytes, Decision, Facts, Finding, MAX_NESTING, MAX_SCRIPT_BYTES, Place, Verdict};
 
 /// Nested scripts and wrapped commands are read again at each level. This many bytes of that are
 /// allowed for each byte of the script, which keeps a check linear.
@@ -92,10 +90,7 @@ impl<'c> Check<'c> {
 
     pub(crate) fn script(mut self, source: &[u8]) -> Self {
         if source.len() > MAX_SCRIPT_BYTES {
-            self.too_large(
-                source,
-                &format!("it is longer than {} MiB", MAX_SCRIPT_BYTES >> 20),
-            );
+            self.too_large(source, &format!("it is longer than {} MiB", MAX_SCRIPT_BYTES >> 20));
         } else if source.contains(&UNKNOWN) {
             let at = source.iter().take_while(|&&b| b != UNKNOWN).count();
             self.refuse(Fault::new(FaultKind::Nul, at), source);
@@ -109,12 +104,7 @@ impl<'c> Check<'c> {
     pub(crate) fn argv(mut self, argv: &[&[u8]]) -> Self {
         if let Some(arg) = argv.iter().find(|arg| arg.contains(&UNKNOWN)) {
             let reason = "An argument cannot hold a NUL byte.".into();
-            self.stop(
-                SYNTAX,
-                arg,
-                reason,
-                "Pass binary data in a file or on standard input.",
-            );
+            self.stop(SYNTAX, arg, reason, "Pass binary data in a file or on standard input.");
             return self;
         }
         self.budget += argv.iter().map(|arg| arg.len() + 1).sum::<usize>() * REREADS_PER_BYTE;
@@ -157,37 +147,19 @@ impl<'c> Check<'c> {
             return self.too_large(fault.line(source), &fault.cause(source));
         }
         let (line, column) = fault.position(source);
-        let reason = format!(
-            "The script does not parse at line {line}, column {column}: {}.",
-            fault.cause(source)
-        );
-        self.stop(
-            SYNTAX,
-            fault.line(source),
-            reason,
-            "Mend the bash syntax and run it again; none of it has run.",
-        );
+        let reason = format!("The script does not parse at line {line}, column {column}: {}.", fault.cause(source));
+        self.stop(SYNTAX, fault.line(source), reason, "Mend the bash syntax and run it again; none of it has run.");
     }
 
     fn too_large(&mut self, subject: &[u8], cause: &str) {
         let hint = "Split it into smaller commands, or keep it in a file and run that.";
-        self.stop(
-            TOO_LARGE,
-            subject,
-            format!("The script is too large to check: {cause}."),
-            hint,
-        );
+        self.stop(TOO_LARGE, subject, format!("The script is too large to check: {cause}."), hint);
     }
 
     fn stop(&mut self, rule: &str, subject: &[u8], reason: String, hint: &str) {
         if !std::mem::replace(&mut self.stopped, true) {
             let (rule, subject, hint) = (rule.into(), excerpt(subject), hint.into());
-            self.findings.add(Decision::Deny, || Finding {
-                rule,
-                subject,
-                reason,
-                hint,
-            });
+            self.findings.add(Decision::Deny, || Finding { rule, subject, reason, hint });
         }
     }
 }

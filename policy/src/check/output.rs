@@ -18,10 +18,7 @@ pub(super) fn plain(argv: &[Arg], stdin: Option<&[u8]>) -> Option<Vec<u8>> {
 }
 
 pub(super) fn join(args: &[Arg]) -> Vec<u8> {
-    args.iter()
-        .map(|arg| &*arg.text)
-        .collect::<Vec<_>>()
-        .join(&b' ')
+    args.iter().map(|arg| &*arg.text).collect::<Vec<_>>().join(&b' ')
 }
 
 fn echo(args: &[Arg]) -> Vec<u8> {

@@ -19,11 +19,7 @@ fn unknown() -> Text {
 }
 
 fn bounded(value: &[u8]) -> Text {
-    if value.len() > MAX_VALUE_BYTES {
-        unknown()
-    } else {
-        value.into()
-    }
+    if value.len() > MAX_VALUE_BYTES { unknown() } else { value.into() }
 }
 
 /// Cheap to copy, as each scope does.
@@ -48,10 +44,7 @@ impl Shell {
     }
 
     pub(super) fn variable(&self, name: &[u8]) -> Option<&[u8]> {
-        self.variables
-            .iter()
-            .find(|(known, _)| **known == *name)
-            .map(|(_, value)| &**value)
+        self.variables.iter().find(|(known, _)| **known == *name).map(|(_, value)| &**value)
     }
 
     pub(super) fn forget_directory(&mut self) {
@@ -59,11 +52,7 @@ impl Shell {
     }
 
     pub(super) fn enter(&mut self, directory: &[u8], glob: bool) {
-        self.cwd = if glob {
-            unknown()
-        } else {
-            bounded(&Resolved::new(&self.cwd, directory).to_text())
-        };
+        self.cwd = if glob { unknown() } else { bounded(&Resolved::new(&self.cwd, directory).to_text()) };
     }
 
     /// Forgets whatever differs from `before`, since the change may not have happened.
@@ -86,12 +75,7 @@ impl Shell {
 
 impl Check<'_> {
     pub(super) fn expander<'a>(&self, source: &'a [u8]) -> Expander<'a, '_> {
-        Expander {
-            source,
-            home: &self.shell.home,
-            cwd: &self.shell.cwd,
-            allowance: &self.allowance,
-        }
+        Expander { source, home: &self.shell.home, cwd: &self.shell.cwd, allowance: &self.allowance }
     }
 
     /// Notes a `NAME=value`.
@@ -111,12 +95,7 @@ impl Check<'_> {
             b"PATH" => self.shell.path_changed = true,
             _ => {}
         }
-        if self
-            .rules
-            .variables
-            .binary_search_by(|known| (**known).cmp(name))
-            .is_ok()
-        {
+        if self.rules.variables.binary_search_by(|known| (**known).cmp(name)).is_ok() {
             let variables = Rc::make_mut(&mut self.shell.variables);
             variables.retain(|(known, _)| **known != *name);
             variables.push((name.into(), bounded(value)));
@@ -125,23 +104,16 @@ impl Check<'_> {
 
     /// Follows the builtins that change what later words mean.
     pub(super) fn builtin(&mut self, name: &[u8], args: &[Arg]) {
-        let mut operands = args
-            .iter()
-            .filter(|arg| arg.text.len() < 2 || arg.text[0] != b'-');
+        let mut operands = args.iter().filter(|arg| arg.text.len() < 2 || arg.text[0] != b'-');
         match name {
             b"cd" | b"pushd" => match operands.next() {
-                Some(to) if *to.text != *b"-" && !to.text.starts_with(b"+") => {
-                    self.shell.enter(&to.text, to.glob)
-                }
+                Some(to) if *to.text != *b"-" && !to.text.starts_with(b"+") => self.shell.enter(&to.text, to.glob),
                 None if name == b"cd" => self.shell.cwd = self.shell.home.clone(),
                 _ => self.shell.forget_directory(),
             },
             b"popd" => self.shell.forget_directory(),
             b"export" | b"declare" | b"local" | b"readonly" | b"typeset" => {
-                let has = |letter| {
-                    args.iter()
-                        .any(|a| a.text.starts_with(b"-") && a.text.contains(&letter))
-                };
+                let has = |letter| args.iter().any(|a| a.text.starts_with(b"-") && a.text.contains(&letter));
                 self.exports_functions |= has(b'f') && (name == b"export" || has(b'x'));
                 operands.for_each(|arg| self.assign(&arg.text));
             }

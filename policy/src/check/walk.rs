@@ -18,11 +18,7 @@ struct Expanded<'a> {
 
 impl Check<'_> {
     fn options(&self, extglob: bool) -> Options {
-        Options {
-            depth: self.depth,
-            budget: self.budget,
-            extglob,
-        }
+        Options { depth: self.depth, budget: self.budget, extglob }
     }
 
     pub(super) fn outer_script(&mut self, source: &[u8]) {
@@ -72,34 +68,17 @@ impl Check<'_> {
                 Event::Command(command) => self.command(script, source, command, &mut pipe),
                 Event::Function(name) => _ = self.functions.insert(name.of(source).into()),
                 Event::Backticks(text) => {
-                    self.in_subshell(|check| {
-                        check.inner_script(&unescape_backticks(text.of(source)))
-                    });
+                    self.in_subshell(|check| check.inner_script(&unescape_backticks(text.of(source))));
                 }
-                Event::Substitution(text) => {
-                    self.in_subshell(|check| check.inner_script(text.of(source)))
-                }
+                Event::Substitution(text) => self.in_subshell(|check| check.inner_script(text.of(source))),
             }
         }
     }
 
     /// `pipe` holds what the previous command of a pipeline plainly writes.
-    fn command(
-        &mut self,
-        script: &Script,
-        source: &[u8],
-        command: Command,
-        pipe: &mut Option<Vec<u8>>,
-    ) {
-        let stdin = command
-            .piped_in
-            .then(|| pipe.take())
-            .flatten()
-            .map(Cow::Owned);
-        let mut words = Expanded {
-            stdin,
-            ..Expanded::default()
-        };
+    fn command(&mut self, script: &Script, source: &[u8], command: Command, pipe: &mut Option<Vec<u8>>) {
+        let stdin = command.piped_in.then(|| pipe.take()).flatten().map(Cow::Owned);
+        let mut words = Expanded { stdin, ..Expanded::default() };
         self.expand(script, source, command, &mut words);
         let origin = Origin {
             text: Some(command.text.of(source)),
@@ -110,24 +89,15 @@ impl Check<'_> {
         if !words.files.is_empty() {
             self.judge_redirections(&words.argv, &words.files, origin);
         }
-        let is_function = words
-            .argv
-            .first()
-            .is_some_and(|name| self.functions.contains(&*name.text));
+        let is_function = words.argv.first().is_some_and(|name| self.functions.contains(&*name.text));
         if command.piped_out {
             // A long chain of `cat` would copy the same text at each link.
-            let affordable = origin
-                .stdin
-                .filter(|text| text.len() <= self.allowance.get());
-            self.allowance
-                .update(|left| left - affordable.map_or(0, <[u8]>::len));
+            let affordable = origin.stdin.filter(|text| text.len() <= self.allowance.get());
+            self.allowance.update(|left| left - affordable.map_or(0, <[u8]>::len));
             *pipe = output::plain(&words.argv, affordable).filter(|_| !is_function);
         }
         if words.argv.is_empty() {
-            words
-                .assignments
-                .iter()
-                .for_each(|assignment| self.assign(&assignment.text));
+            words.assignments.iter().for_each(|assignment| self.assign(&assignment.text));
         } else if is_function {
             // Its body was judged where it was defined.
             if self.moves {
@@ -137,22 +107,13 @@ impl Check<'_> {
             self.run(&words.argv, origin);
         } else {
             let before = self.shell.clone();
-            words
-                .assignments
-                .iter()
-                .for_each(|assignment| self.assign(&assignment.text));
+            words.assignments.iter().for_each(|assignment| self.assign(&assignment.text));
             self.run(&words.argv, origin);
             self.shell.cwd = std::mem::replace(&mut self.shell, before).cwd;
         }
     }
 
-    fn expand<'a>(
-        &mut self,
-        script: &Script,
-        source: &'a [u8],
-        command: Command,
-        out: &mut Expanded<'a>,
-    ) {
+    fn expand<'a>(&mut self, script: &Script, source: &'a [u8], command: Command, out: &mut Expanded<'a>) {
         let items = command.items.of(&script.items);
         out.argv.reserve(items.len());
         for item in items {
@@ -170,9 +131,7 @@ impl Check<'_> {
                 }
                 Role::Descriptor => {}
                 Role::HereString => out.stdin = Some(expander.single(parts).text),
-                Role::Heredoc(index) => {
-                    out.stdin = Some(self.heredoc(script.heredocs[index as usize], source))
-                }
+                Role::Heredoc(index) => out.stdin = Some(self.heredoc(script.heredocs[index as usize], source)),
             }
         }
     }

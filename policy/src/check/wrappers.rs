@@ -29,10 +29,7 @@ impl Check<'_> {
     /// Judges a command that another one runs.
     pub(super) fn run_inner(&mut self, argv: &[Arg], origin: Origin) {
         let bytes = argv.iter().map(|arg| arg.text.len() + 1).sum();
-        let shown = origin
-            .text
-            .or(argv.first().map(|program| &*program.text))
-            .unwrap_or_default();
+        let shown = origin.text.or(argv.first().map(|program| &*program.text)).unwrap_or_default();
         self.descend(bytes, shown, |check| check.run(argv, origin));
     }
 
@@ -40,11 +37,7 @@ impl Check<'_> {
         let args = &case.argv[1..];
         let start = start_of_inner(wrapper, named, case);
         let (own, rest) = (case.call.before(start), &args[start..]);
-        let origin = Origin {
-            in_shell: false,
-            vouched: wrapper.runs == Runs::Script,
-            ..case.origin
-        };
+        let origin = Origin { in_shell: false, vouched: wrapper.runs == Runs::Script, ..case.origin };
         if let Some(program) = own.values(&wrapper.program_options).next() {
             let argv = [&[Arg::literal(program.text)], &args[program.index + 1..]].concat();
             return self.run_inner(&argv, origin);
@@ -57,32 +50,16 @@ impl Check<'_> {
             self.shell.forget_directory();
         }
         self.shell.path_changed |= matches!(wrapper.runs, Runs::Package | Runs::Source);
-        let options = if wrapper.runs == Runs::Nothing {
-            case.call
-        } else {
-            own
-        };
+        let options = if wrapper.runs == Runs::Nothing { case.call } else { own };
         let mut scripts = options.values(&wrapper.script_options).peekable();
         match scripts.peek() {
-            None => self.operands(
-                wrapper,
-                own,
-                rest,
-                Origin {
-                    in_shell: case.origin.in_shell,
-                    ..origin
-                },
-            ),
+            None => self.operands(wrapper, own, rest, Origin { in_shell: case.origin.in_shell, ..origin }),
             // `env -S` splits its value, and goes on with the arguments after it.
             Some(first) if wrapper.runs == Runs::Program => {
                 let mut line = first.text.to_vec();
                 for arg in &args[first.index + 1..] {
                     line.push(b' ');
-                    line.extend(
-                        shlex::bytes::try_quote(&arg.text)
-                            .as_deref()
-                            .unwrap_or(&[UNKNOWN]),
-                    );
+                    line.extend(shlex::bytes::try_quote(&arg.text).as_deref().unwrap_or(&[UNKNOWN]));
                 }
                 self.new_shell(&line);
             }
@@ -92,23 +69,15 @@ impl Check<'_> {
 
     /// `own` is the wrapper with its own arguments, and `rest` is what follows them.
     fn operands(&mut self, wrapper: &Wrapper, own: Call, rest: &[Arg], origin: Origin) {
-        let origin = Origin {
-            in_shell: origin.in_shell && wrapper.runs == Runs::Builtin,
-            ..origin
-        };
+        let origin = Origin { in_shell: origin.in_shell && wrapper.runs == Runs::Builtin, ..origin };
         let first = rest.first().map(|arg| &*arg.text);
         let reads_stdin = matches!(first, Some(b"-" | b"/dev/stdin"));
         match wrapper.runs {
             Runs::Program | Runs::Package => {
                 let is_setting = |arg: &&Arg| *arg.text == *b"-" || arg.text.contains(&b'=');
                 let (settings, argv) = rest.split_at(rest.iter().take_while(is_setting).count());
-                settings
-                    .iter()
-                    .for_each(|setting| self.assign(&setting.text));
-                match argv
-                    .first()
-                    .and_then(|program| without_version(&program.text))
-                {
+                settings.iter().for_each(|setting| self.assign(&setting.text));
+                match argv.first().and_then(|program| without_version(&program.text)) {
                     Some(name) if wrapper.runs == Runs::Package => {
                         self.run_inner(&[&[Arg::literal(name)], &argv[1..]].concat(), origin);
                     }
@@ -117,19 +86,9 @@ impl Check<'_> {
             }
             Runs::Builtin | Runs::Applet => self.run_inner(rest, origin),
             Runs::Batch if first.is_some() => {
-                self.run_inner(
-                    &batch(own, rest, origin.stdin),
-                    Origin {
-                        stdin: None,
-                        ..origin
-                    },
-                );
+                self.run_inner(&batch(own, rest, origin.stdin), Origin { stdin: None, ..origin });
             }
-            Runs::Script
-                if first.is_some_and(|path| {
-                    wrapper.scripts.iter().any(|s| wildcard::matches(s, path))
-                }) =>
-            {
+            Runs::Script if first.is_some_and(|path| wrapper.scripts.iter().any(|s| wildcard::matches(s, path))) => {
                 self.run_inner(rest, origin);
             }
             Runs::Line => self.new_shell(&output::join(rest)),
@@ -163,17 +122,9 @@ impl Check<'_> {
 fn start_of_inner(wrapper: &Wrapper, named: usize, case: Case) -> usize {
     let args = &case.argv[1..];
     if wrapper.after_dashes {
-        return args
-            .iter()
-            .position(|arg| *arg.text == *b"--")
-            .map_or(args.len(), |at| at + 1);
+        return args.iter().position(|arg| *arg.text == *b"--").map_or(args.len(), |at| at + 1);
     }
-    let mut operands = case
-        .call
-        .operands
-        .iter()
-        .skip(named + wrapper.skip)
-        .map(|operand| operand.value);
+    let mut operands = case.call.operands.iter().skip(named + wrapper.skip).map(|operand| operand.value);
     loop {
         match operands.next() {
             None => return args.len(),
@@ -190,11 +141,7 @@ fn start_of_inner(wrapper: &Wrapper, named: usize, case: Case) -> usize {
 
 /// The name in `name@1.2`.
 fn without_version(package: &[u8]) -> Option<&[u8]> {
-    package
-        .iter()
-        .rposition(|&b| b == b'@')
-        .filter(|&at| at > 0)
-        .map(|at| &package[..at])
+    package.iter().rposition(|&b| b == b'@').filter(|&at| at > 0).map(|at| &package[..at])
 }
 
 /// The command that `xargs` runs.
@@ -205,18 +152,11 @@ fn batch<'a>(own: Call, command: &[Arg<'a>], stdin: Option<&'a [u8]>) -> Vec<Arg
         _ => None,
     });
     if let Some(marker) = marker {
-        return command
-            .iter()
-            .map(|arg| replace(arg, marker, &Arg::unknown()))
-            .collect();
+        return command.iter().map(|arg| replace(arg, marker, &Arg::unknown())).collect();
     }
     let mut argv = command.to_vec();
     match stdin.filter(|_| ![b"0", b"d", b"a"].iter().any(|key| own.has(*key))) {
-        Some(text) => argv.extend(
-            text.split(u8::is_ascii_whitespace)
-                .filter(|w| !w.is_empty())
-                .map(Arg::literal),
-        ),
+        Some(text) => argv.extend(text.split(u8::is_ascii_whitespace).filter(|w| !w.is_empty()).map(Arg::literal)),
         None => argv.push(Arg::unknown()),
     }
     argv
@@ -233,14 +173,9 @@ pub(super) fn replace<'a>(arg: &Arg<'a>, marker: &[u8], value: &Arg<'a>) -> Arg<
     }
     let (mut text, mut rest) = (Vec::with_capacity(arg.text.len()), &*arg.text);
     while let [first, more @ ..] = rest {
-        let (byte, after) = rest
-            .strip_prefix(marker)
-            .map_or((*first, more), |after| (UNKNOWN, after));
+        let (byte, after) = rest.strip_prefix(marker).map_or((*first, more), |after| (UNKNOWN, after));
         text.push(byte);
         rest = after;
     }
-    Arg {
-        text: text.into(),
-        glob: arg.glob,
-    }
+    Arg { text: text.into(), glob: arg.glob }
 }

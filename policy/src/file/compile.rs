@@ -19,11 +19,7 @@ use crate::{Bytes, Decision, Secrets, braces};
 type Agents = BTreeMap<String, Settings>;
 
 fn decision(text: &str) -> Result<Decision, String> {
-    choose(
-        "decision",
-        text,
-        &Decision::ALL.map(|decision| (decision.as_str(), decision)),
-    )
+    choose("decision", text, &Decision::ALL.map(|decision| (decision.as_str(), decision)))
 }
 
 /// A key in a later file replaces the same key in an earlier one.
@@ -78,9 +74,7 @@ pub(crate) fn compile(documents: &[Document], agents: &Agents) -> Result<RuleSet
         programs,
         wrappers: Index::new(wrappers),
         files: Index::new(files),
-        path_rules: (0..rules.items.len())
-            .filter(|&n| !rules.items[n].paths.is_empty())
-            .collect(),
+        path_rules: (0..rules.items.len()).filter(|&n| !rules.items[n].paths.is_empty()).collect(),
         variables: variables(&rules.items),
         rules,
         exceptions,
@@ -89,15 +83,8 @@ pub(crate) fn compile(documents: &[Document], agents: &Agents) -> Result<RuleSet
 }
 
 fn variables(rules: &[Rule]) -> Vec<Bytes> {
-    let conditions = rules
-        .iter()
-        .flat_map(|rule| rule.when.iter().chain(&rule.unless));
-    let names = conditions.flat_map(|c| {
-        c.env
-            .iter()
-            .map(|(name, _)| name)
-            .chain(&c.workdir_variables)
-    });
+    let conditions = rules.iter().flat_map(|rule| rule.when.iter().chain(&rule.unless));
+    let names = conditions.flat_map(|c| c.env.iter().map(|(name, _)| name).chain(&c.workdir_variables));
     let mut names: Vec<Bytes> = names.map(|name| name.as_bytes().into()).collect();
     names.sort_unstable();
     names.dedup();
@@ -106,33 +93,19 @@ fn variables(rules: &[Rule]) -> Vec<Bytes> {
 
 /// The first of `given` that says anything, or else `fallback`, on one line.
 fn wording(given: [&Option<String>; 2], fallback: &str) -> String {
-    let text = given
-        .into_iter()
-        .flatten()
-        .find(|text| !text.trim().is_empty());
-    text.map_or(fallback, String::as_str)
-        .split_whitespace()
-        .collect::<Vec<_>>()
-        .join(" ")
+    let text = given.into_iter().flatten().find(|text| !text.trim().is_empty());
+    text.map_or(fallback, String::as_str).split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 impl Document<'_> {
     /// `first` is the earliest rule with the same id, which lends its reason and hint.
-    fn rule(
-        &self,
-        table: &RuleTable,
-        first: &RuleTable,
-        agents: &Agents,
-    ) -> Result<(Vec<Pattern>, Rule), PolicyError> {
+    fn rule(&self, table: &RuleTable, first: &RuleTable, agents: &Agents) -> Result<(Vec<Pattern>, Rule), PolicyError> {
         let id = table.id.get_ref();
         if id.is_empty() || id.contains(|c: char| c.is_whitespace() || c.is_control()) {
             return Err(self.error(&table.id, "an id is one word, such as `review-pushes`"));
         }
         if [SYNTAX, TOO_LARGE, UNMATCHED].contains(&id.as_str()) {
-            return Err(self.error(
-                &table.id,
-                format!("the id `{id}` is reserved; choose another"),
-            ));
+            return Err(self.error(&table.id, format!("the id `{id}` is reserved; choose another")));
         }
         let decision = self.convert(&table.decision, decision)?;
         let mut paths = Vec::new();
@@ -150,14 +123,10 @@ impl Document<'_> {
             return Err(self.error(&table.id, "this rule matches nothing; give it `commands`"));
         }
         let (reason, hint) = match decision {
-            Decision::Ask => (
-                "The policy has a person approve this.",
-                "Ask the user to approve it, or go on without it.",
-            ),
-            _ => (
-                "The policy does not allow this.",
-                "Go on without it, or ask the user to run it.",
-            ),
+            Decision::Ask => {
+                ("The policy has a person approve this.", "Ask the user to approve it, or go on without it.")
+            }
+            _ => ("The policy does not allow this.", "Go on without it, or ask the user to run it."),
         };
         let rule = Rule {
             id: id.clone(),
@@ -166,16 +135,8 @@ impl Document<'_> {
             except: self.commands(&table.except)?,
             paths,
             except_paths: self.paths(&table.except_paths)?,
-            when: table
-                .when
-                .as_ref()
-                .map(|when| self.condition(when))
-                .transpose()?,
-            unless: table
-                .unless
-                .as_ref()
-                .map(|unless| self.condition(unless))
-                .transpose()?,
+            when: table.when.as_ref().map(|when| self.condition(when)).transpose()?,
+            unless: table.unless.as_ref().map(|unless| self.condition(unless)).transpose()?,
             at_gate: table.gate.unwrap_or(true),
             agents: self.audience(table.agents.as_ref(), agents)?,
             reason: wording([&table.reason, &first.reason], reason),
@@ -192,10 +153,9 @@ impl Document<'_> {
 
     fn condition(&self, table: &ConditionTable) -> Result<Condition, PolicyError> {
         let flag = |flag: &Option<Spanned<bool>>| match flag {
-            Some(flag) if !flag.get_ref() => Err(self.error(
-                flag,
-                "a condition is never `false`; swap `when` and `unless`, and write `true`",
-            )),
+            Some(flag) if !flag.get_ref() => {
+                Err(self.error(flag, "a condition is never `false`; swap `when` and `unless`, and write `true`"))
+            }
             _ => Ok(flag.is_some()),
         };
         let mut env = Vec::new();
@@ -215,22 +175,11 @@ impl Document<'_> {
                 false => workdir_variables.push(word.trim_start_matches('$').into()),
             }
         }
-        let (virtualenv, project_program) =
-            (flag(&table.virtualenv)?, flag(&table.project_program)?);
-        Ok(Condition {
-            virtualenv,
-            project_program,
-            env,
-            workdir_options,
-            workdir_variables,
-        })
+        let (virtualenv, project_program) = (flag(&table.virtualenv)?, flag(&table.project_program)?);
+        Ok(Condition { virtualenv, project_program, env, workdir_options, workdir_variables })
     }
 
-    fn audience(
-        &self,
-        names: Option<&Spanned<Vec<Text>>>,
-        agents: &Agents,
-    ) -> Result<Audience, PolicyError> {
+    fn audience(&self, names: Option<&Spanned<Vec<Text>>>, agents: &Agents) -> Result<Audience, PolicyError> {
         let Some(names) = names else {
             return Ok(Audience(None));
         };
@@ -239,34 +188,19 @@ impl Document<'_> {
         }
         let defined = |name: &str| match agents.contains_key(name) {
             true => Ok(name.to_owned()),
-            false => Err(unknown(
-                "agent",
-                name,
-                &agents.keys().map(String::as_str).collect::<Vec<_>>(),
-            )),
+            false => Err(unknown("agent", name, &agents.keys().map(String::as_str).collect::<Vec<_>>())),
         };
-        let names = names
-            .get_ref()
-            .iter()
-            .map(|name| self.convert(name, defined));
+        let names = names.get_ref().iter().map(|name| self.convert(name, defined));
         Ok(Audience(Some(names.collect::<Result<_, _>>()?)))
     }
 
-    fn exception(
-        &self,
-        table: &ExceptionTable,
-        ids: &[&str],
-        agents: &Agents,
-    ) -> Result<Exception, PolicyError> {
+    fn exception(&self, table: &ExceptionTable, ids: &[&str], agents: &Agents) -> Result<Exception, PolicyError> {
         let rule = table.rule.get_ref();
         if ids.binary_search(&rule.as_str()).is_err() {
             return Err(self.error(&table.rule, unknown("rule", rule, ids)));
         }
         if table.commands.is_empty() {
-            return Err(self.error(
-                &table.rule,
-                "this exception lifts nothing; give it `commands`",
-            ));
+            return Err(self.error(&table.rule, "this exception lifts nothing; give it `commands`"));
         }
         Ok(Exception {
             rule: rule.clone(),

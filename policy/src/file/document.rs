@@ -16,11 +16,7 @@ pub(crate) struct Document<'a> {
 impl<'a> Document<'a> {
     pub(crate) fn parse(name: &'a str, text: &'a str) -> Result<Self, PolicyError> {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-        let mut document = Self {
-            name,
-            text,
-            file: File::default(),
-        };
+        let mut document = Self { name, text, file: File::default() };
         match toml::from_str(text) {
             Ok(file) => document.file = file,
             Err(error) => {
@@ -40,9 +36,8 @@ impl<'a> Document<'a> {
         match version {
             Some(version) if version.get_ref().as_integer() != Some(1) => {
                 let given = excerpt(self.text[version.span()].as_bytes());
-                let message = format!(
-                    "version {given} is not one that this Palisade reads; write `version = 1`, or upgrade"
-                );
+                let message =
+                    format!("version {given} is not one that this Palisade reads; write `version = 1`, or upgrade");
                 Err(self.error(version, message))
             }
             _ => Ok(()),
@@ -51,11 +46,7 @@ impl<'a> Document<'a> {
 
     fn error_at(&self, offset: usize, message: String) -> PolicyError {
         let position = Some(line_and_column(self.text.as_bytes(), offset));
-        PolicyError {
-            file: Some(self.name.into()),
-            position,
-            message,
-        }
+        PolicyError { file: Some(self.name.into()), position, message }
     }
 
     pub(crate) fn error<T>(&self, value: &Spanned<T>, message: impl Into<String>) -> PolicyError {
@@ -77,19 +68,15 @@ impl<'a> Document<'a> {
         patterns: &[Text],
         mut add: impl FnMut(&str) -> Result<(), String>,
     ) -> Result<(), PolicyError> {
-        let quoting =
-            |text: &str, why| format!("bad pattern `{}`: {why}", excerpt(text.as_bytes()));
-        patterns
-            .iter()
-            .try_for_each(|p| self.convert(p, |text| add(text).map_err(|why| quoting(text, why))))
+        let quoting = |text: &str, why| format!("bad pattern `{}`: {why}", excerpt(text.as_bytes()));
+        patterns.iter().try_for_each(|p| self.convert(p, |text| add(text).map_err(|why| quoting(text, why))))
     }
 }
 
 /// Puts serde's messages in the terms of a TOML file.
 fn reword(message: &str) -> String {
-    if let Some((key, expected)) = message
-        .strip_prefix("unknown field `")
-        .and_then(|rest| rest.rsplit_once("`, expected "))
+    if let Some((key, expected)) =
+        message.strip_prefix("unknown field `").and_then(|rest| rest.rsplit_once("`, expected "))
     {
         let known: Vec<&str> = expected.split('`').skip(1).step_by(2).collect();
         return unknown("key", key, &known);

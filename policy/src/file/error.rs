@@ -31,32 +31,19 @@ pub(crate) fn unknown(kind: &str, given: &str, known: &[&str]) -> String {
         let partly = lower.len() > 3 && (name.contains(&lower) || lower.contains(name));
         strsim::normalized_damerau_levenshtein(&lower, name).max(if partly { 0.6 } else { 0.0 })
     };
-    let closest = known
-        .iter()
-        .map(|name| (likeness(name), name))
-        .max_by(|a, b| a.0.total_cmp(&b.0));
+    let closest = known.iter().map(|name| (likeness(name), name)).max_by(|a, b| a.0.total_cmp(&b.0));
     match closest {
         Some((likeness, name)) if likeness >= 0.6 => {
             format!("unknown {kind} `{shown}`; did you mean `{name}`?")
         }
-        _ => format!(
-            "unknown {kind} `{shown}`; expected one of: {}",
-            known.join(", ")
-        ),
+        _ => format!("unknown {kind} `{shown}`; expected one of: {}", known.join(", ")),
     }
 }
 
 /// The choice that `text` names, in any letter case.
 pub(crate) fn choose<T: Clone>(kind: &str, text: &str, choices: &[(&str, T)]) -> Result<T, String> {
-    match choices
-        .iter()
-        .find(|(name, _)| name.eq_ignore_ascii_case(text.trim()))
-    {
+    match choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim())) {
         Some((_, choice)) => Ok(choice.clone()),
-        None => Err(unknown(
-            kind,
-            text,
-            &choices.iter().map(|c| c.0).collect::<Vec<_>>(),
-        )),
+        None => Err(unknown(kind, text, &choices.iter().map(|c| c.0).collect::<Vec<_>>())),
     }
 }

@@ -74,11 +74,7 @@ pub(crate) struct ConditionTable {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(
-    default,
-    deny_unknown_fields,
-    expecting = "a table with `match` and `no_match`"
-)]
+#[serde(default, deny_unknown_fields, expecting = "a table with `match` and `no_match`")]
 pub(crate) struct ExamplesTable {
     pub(crate) r#match: Vec<Text>,
     pub(crate) no_match: Vec<Text>,

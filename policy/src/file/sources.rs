@@ -13,29 +13,15 @@ use crate::shell::line_and_column;
 const MAX_POLICY_BYTES: usize = 4 << 20;
 
 pub(crate) const DEFAULTS: [(&str, &str); 4] = [
-    (
-        "defaults/rules.toml",
-        include_str!("../../defaults/rules.toml"),
-    ),
-    (
-        "defaults/secrets.toml",
-        include_str!("../../defaults/secrets.toml"),
-    ),
-    (
-        "defaults/wrappers.toml",
-        include_str!("../../defaults/wrappers.toml"),
-    ),
-    (
-        "defaults/files.toml",
-        include_str!("../../defaults/files.toml"),
-    ),
+    ("defaults/rules.toml", include_str!("../../defaults/rules.toml")),
+    ("defaults/secrets.toml", include_str!("../../defaults/secrets.toml")),
+    ("defaults/wrappers.toml", include_str!("../../defaults/wrappers.toml")),
+    ("defaults/files.toml", include_str!("../../defaults/files.toml")),
 ];
 
 /// Allow rules, which change nothing unless an agent sets `unmatched`.
-pub(crate) const DEVELOPMENT: (&str, &str) = (
-    "defaults/development.toml",
-    include_str!("../../defaults/development.toml"),
-);
+pub(crate) const DEVELOPMENT: (&str, &str) =
+    ("defaults/development.toml", include_str!("../../defaults/development.toml"));
 
 /// One policy file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,11 +33,7 @@ pub struct Source {
 /// The built-in policy, to show. [`crate::Policy::new`] adds it by itself.
 pub fn default_sources() -> Vec<Source> {
     let all = DEFAULTS.iter().chain([&DEVELOPMENT]);
-    all.map(|&(name, text)| Source {
-        name: name.into(),
-        text: text.into(),
-    })
-    .collect()
+    all.map(|&(name, text)| Source { name: name.into(), text: text.into() }).collect()
 }
 
 /// Reads the file at `path`, if there is one, and then `policy.d/*.toml` beside it in name order.
@@ -62,10 +44,7 @@ pub fn read_sources(path: &Path) -> Result<Vec<Source>, PolicyError> {
         paths.push(path.to_owned());
     }
     let (first_extra, directory) = (paths.len(), path.with_file_name("policy.d"));
-    for entry in if_present(&directory, fs::read_dir(&directory))?
-        .into_iter()
-        .flatten()
-    {
+    for entry in if_present(&directory, fs::read_dir(&directory))?.into_iter().flatten() {
         let entry = entry.map_err(|error| unreadable(&directory, &error))?;
         // Editors keep their locks and drafts in names that start with a dot.
         let name = entry.file_name();
@@ -86,11 +65,7 @@ fn if_present<T>(path: &Path, result: io::Result<T>) -> Result<Option<T>, Policy
 }
 
 fn failure(path: &Path, message: String) -> PolicyError {
-    PolicyError {
-        file: Some(path.display().to_string()),
-        position: None,
-        message,
-    }
+    PolicyError { file: Some(path.display().to_string()), position: None, message }
 }
 
 fn unreadable(path: &Path, error: &io::Error) -> PolicyError {
@@ -99,38 +74,20 @@ fn unreadable(path: &Path, error: &io::Error) -> PolicyError {
 
 fn read(path: &Path, room: &mut usize) -> Result<Source, PolicyError> {
     if fs::metadata(path).is_ok_and(|metadata| metadata.is_dir()) {
-        return Err(failure(
-            path,
-            "it is a directory; name the policy file itself".into(),
-        ));
+        return Err(failure(path, "it is a directory; name the policy file itself".into()));
     }
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(*room as u64 + 1).read_to_end(&mut bytes))
         .map_err(|error| unreadable(path, &error))?;
     *room = room.checked_sub(bytes.len()).ok_or_else(|| {
-        failure(
-            path,
-            format!(
-                "the policy's files hold more than {} MiB in all",
-                MAX_POLICY_BYTES >> 20
-            ),
-        )
+        failure(path, format!("the policy's files hold more than {} MiB in all", MAX_POLICY_BYTES >> 20))
     })?;
     match String::from_utf8(bytes) {
-        Ok(text) => Ok(Source {
-            name: path.display().to_string(),
-            text,
-        }),
+        Ok(text) => Ok(Source { name: path.display().to_string(), text }),
         Err(error) => Err(PolicyError {
-            position: Some(line_and_column(
-                error.as_bytes(),
-                error.utf8_error().valid_up_to(),
-            )),
-            ..failure(
-                path,
-                "this is not UTF-8; save the file as UTF-8, which TOML requires".into(),
-            )
+            position: Some(line_and_column(error.as_bytes(), error.utf8_error().valid_up_to())),
+            ..failure(path, "this is not UTF-8; save the file as UTF-8, which TOML requires".into())
         }),
     }
 }

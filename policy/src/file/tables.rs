@@ -11,9 +11,7 @@ use crate::secrets::SecretLists;
 use crate::verdict::excerpt;
 
 pub(super) fn words(words: &Words) -> impl Iterator<Item = &str> {
-    words
-        .iter()
-        .flat_map(|text| text.get_ref().split_ascii_whitespace())
+    words.iter().flat_map(|text| text.get_ref().split_ascii_whitespace())
 }
 
 impl Document<'_> {
@@ -29,10 +27,7 @@ impl Document<'_> {
             for option in list.get_ref().split_ascii_whitespace() {
                 if option.len() < 2 || !option.starts_with('-') {
                     let option = excerpt(option.as_bytes());
-                    return Err(self.error(
-                        list,
-                        format!("`{option}` is no option; write it with its dashes"),
-                    ));
+                    return Err(self.error(list, format!("`{option}` is no option; write it with its dashes")));
                 }
                 names.add(option);
             }
@@ -40,11 +35,7 @@ impl Document<'_> {
         Ok(names)
     }
 
-    pub(super) fn program(
-        &self,
-        table: &ProgramTable,
-        programs: &mut Programs,
-    ) -> Result<(), PolicyError> {
+    pub(super) fn program(&self, table: &ProgramTable, programs: &mut Programs) -> Result<(), PolicyError> {
         let mut syntax = Syntax {
             values: self.options(&[&table.values, &table.chdir])?,
             pairs: self.options(&[&table.pairs])?,
@@ -54,27 +45,17 @@ impl Document<'_> {
             subcommands: Vec::new(),
         };
         if table.subcommands.is_some() {
-            let subcommands =
-                words(&table.subcommands).map(|s| (s.as_bytes().into(), syntax.clone()));
-            syntax = Syntax {
-                subcommands: subcommands.collect(),
-                ..Syntax::default()
-            };
+            let subcommands = words(&table.subcommands).map(|s| (s.as_bytes().into(), syntax.clone()));
+            syntax = Syntax { subcommands: subcommands.collect(), ..Syntax::default() };
         }
         let names = table.names.get_ref().split_ascii_whitespace();
-        let usual = names
-            .clone()
-            .next()
-            .ok_or_else(|| self.error(&table.names, "name a program"))?;
+        let usual = names.clone().next().ok_or_else(|| self.error(&table.names, "name a program"))?;
         words(&table.aliases).for_each(|alias| programs.alias(alias, usual));
         names.for_each(|name| programs.describe(name, &syntax));
         Ok(())
     }
 
-    pub(super) fn wrapper(
-        &self,
-        table: &WrapperTable,
-    ) -> Result<(Vec<Pattern>, Wrapper), PolicyError> {
+    pub(super) fn wrapper(&self, table: &WrapperTable) -> Result<(Vec<Pattern>, Wrapper), PolicyError> {
         let wrapper = Wrapper {
             except: self.commands(&table.except)?,
             runs: self.convert(&table.runs, |text| choose("value", text, &Runs::NAMES))?,
@@ -83,17 +64,12 @@ impl Document<'_> {
             elsewhere: table.elsewhere,
             program_options: self.options(&[&table.program_options])?,
             script_options: self.options(&[&table.script_options])?,
-            scripts: words(&table.scripts)
-                .map(|script| script.as_bytes().into())
-                .collect(),
+            scripts: words(&table.scripts).map(|script| script.as_bytes().into()).collect(),
         };
         Ok((self.commands(&table.commands)?, wrapper))
     }
 
-    pub(super) fn file_use(
-        &self,
-        table: &FilesTable,
-    ) -> Result<(Vec<Pattern>, FileUse), PolicyError> {
+    pub(super) fn file_use(&self, table: &FilesTable) -> Result<(Vec<Pattern>, FileUse), PolicyError> {
         let mut selectors = Vec::new();
         for (access, list) in [
             (Access::Read, &table.reads),
@@ -106,10 +82,7 @@ impl Document<'_> {
                 selectors.push((access, self.convert(text, |_| Selector::parse(word))?));
             }
         }
-        let file_use = FileUse {
-            except: self.commands(&table.except)?,
-            selectors,
-        };
+        let file_use = FileUse { except: self.commands(&table.except)?, selectors };
         Ok((self.commands(&table.commands)?, file_use))
     }
 
@@ -120,25 +93,17 @@ impl Document<'_> {
             (&table.unless_committed, &mut lists.unless_committed),
             (&table.harmless, &mut lists.harmless),
         ] {
-            self.each_pattern(texts, |text| {
-                PathPattern::parse(text).map(|found| list.extend(found))
-            })?;
+            self.each_pattern(texts, |text| PathPattern::parse(text).map(|found| list.extend(found)))?;
         }
         self.each_pattern(&table.except, |text| {
-            lists.except.extend(
-                PathPattern::parse(text)?
-                    .iter()
-                    .map(PathPattern::with_contents),
-            );
+            lists.except.extend(PathPattern::parse(text)?.iter().map(PathPattern::with_contents));
             Ok(())
         })?;
         self.each_pattern(&table.hide, |text| {
             for pattern in PathPattern::parse(text)? {
                 // The jail hides files by their path in the workdir, so this one would stay readable.
                 if matches!(pattern.anchor, Anchor::Root | Anchor::Home) {
-                    return Err(
-                        "write it relative to the workdir, as in `./config/prod.yml`".into(),
-                    );
+                    return Err("write it relative to the workdir, as in `./config/prod.yml`".into());
                 }
                 lists.hide.push(pattern.with_contents());
             }

@@ -215,8 +215,7 @@ pub(super) const JAIL_ONLY: Table = &[
     (Any, "core.{commentchar commentstring}"),
 ];
 
-pub(super) const STRATEGIES: &[&str] =
-    &["ort", "recursive", "resolve", "octopus", "ours", "subtree"];
+pub(super) const STRATEGIES: &[&str] = &["ort", "recursive", "resolve", "octopus", "ours", "subtree"];
 
 /// The options of `git merge` that take no value, each also allowed with `no-` before it.
 pub(super) const MERGE_FLAGS: &str = "ff ff-only commit edit squash stat summary log signoff \

@@ -54,12 +54,7 @@ fn restorations(real: &[u8], before: &Document, proposed: &[u8], edited: &Docume
         }
     }
 
-    let numbered: Vec<_> = before
-        .comments
-        .iter()
-        .map(|span| &real[span.clone()])
-        .enumerate()
-        .collect();
+    let numbered: Vec<_> = before.comments.iter().map(|span| &real[span.clone()]).enumerate().collect();
     let mut comments = Queues::of(&numbered, |&(index, text)| shown_comment(text, index));
     for span in &edited.comments {
         if let Some((_, original)) = comments.take(&proposed[span.clone()].to_vec()) {
@@ -94,9 +89,7 @@ fn follow_renames(before: &mut [Entry], edited: &[Entry]) {
         let new = entry.parts().heading();
         let is_new = new.is_renamable() && !old_headings.contains(&new) && !taken.contains(&new);
         if is_new
-            && new
-                .subsection
-                .is_some_and(|name| name.len() <= MAX_NEW_NAME_BYTES)
+            && new.subsection.is_some_and(|name| name.len() <= MAX_NEW_NAME_BYTES)
             && has_safe_heading(new)
             && let Some(old) = vanished.take(&content(entry))
             && !new_names.contains_key(&old.parts().heading())

@@ -20,13 +20,7 @@ pub struct Entry {
 impl Entry {
     /// An entry that comes from no text. `key` must already be in the case that git prints.
     pub fn new(key: &[u8], value: Option<&[u8]>) -> Self {
-        Self {
-            key: key.to_vec(),
-            value: value.map(<[u8]>::to_vec),
-            span: 0..0,
-            value_span: 0..0,
-            misleading: false,
-        }
+        Self { key: key.to_vec(), value: value.map(<[u8]>::to_vec), span: 0..0, value_span: 0..0, misleading: false }
     }
 
     pub(super) fn parts(&self) -> Key<'_> {
@@ -57,20 +51,13 @@ impl<'a> Key<'a> {
             Some(dot) => (&key[..dot], &key[dot + 1..]),
             None => (&key[..0], key),
         };
-        Self {
-            name,
-            ..Self::of_heading(heading)
-        }
+        Self { name, ..Self::of_heading(heading) }
     }
 
     /// The parts of `section` or `section.subsection`, with an empty name.
     pub fn of_heading(heading: &'a [u8]) -> Self {
         let mut parts = heading.splitn(2, |&byte| byte == b'.');
-        Self {
-            section: parts.next().unwrap_or_default(),
-            subsection: parts.next(),
-            name: b"",
-        }
+        Self { section: parts.next().unwrap_or_default(), subsection: parts.next(), name: b"" }
     }
 
     /// The key of the section that holds this one.

@@ -23,10 +23,7 @@ pub(super) fn check(before: &Document, after: &Document) -> Result<(), Error> {
 /// its key, since removing a later `core.fsmonitor = false` would wake an earlier command.
 fn guarded_keys<'a>(before: &'a Document, after: &'a Document) -> HashSet<Key<'a>> {
     let entries = before.entries.iter().chain(&after.entries);
-    let mut keys: HashSet<Key> = entries
-        .filter(|e| !is_harmless(e))
-        .map(Entry::parts)
-        .collect();
+    let mut keys: HashSet<Key> = entries.filter(|e| !is_harmless(e)).map(Entry::parts).collect();
     // A command meant for the far side of ssh runs here once the URL is a path, and a remote helper
     // may do anything with its URL.
     for key in before.entries.iter().map(Entry::parts) {
@@ -70,9 +67,7 @@ fn values_by_key<'a>(entries: &[&'a Entry]) -> HashMap<Key<'a>, Vec<Value<'a>>> 
 fn check_order(old: &[&Entry], new: &[&Entry]) -> Result<(), Error> {
     let mut pairs = in_effective_order(old).zip(in_effective_order(new));
     match pairs.find(|(old, new)| old != new) {
-        Some((_, moved)) => Err(Error::Reordered {
-            key: printable(moved.parts()),
-        }),
+        Some((_, moved)) => Err(Error::Reordered { key: printable(moved.parts()) }),
         None => Ok(()),
     }
 }
@@ -92,9 +87,7 @@ fn check_headers(before: &Document, after: &Document) -> Result<(), Error> {
     let known: HashSet<_> = known.map(|header| &header.heading).collect();
     let mut headers = after.headers.iter();
     match headers.find(|header| header.misleading && !known.contains(&header.heading)) {
-        Some(header) => Err(Error::Added {
-            key: printable(Key::of_heading(&header.heading)),
-        }),
+        Some(header) => Err(Error::Added { key: printable(Key::of_heading(&header.heading)) }),
         None => Ok(()),
     }
 }

@@ -42,18 +42,10 @@ impl Rules {
         let key = entry.parts();
         let any: &[u8] = b"*";
         let any_subsection = key.subsection.map(|_| any);
-        let patterns = [
-            (key.subsection, key.name),
-            (any_subsection, key.name),
-            (key.subsection, any),
-            (any_subsection, any),
-        ];
+        let patterns =
+            [(key.subsection, key.name), (any_subsection, key.name), (key.subsection, any), (any_subsection, any)];
         let rule = patterns.into_iter().find_map(|(subsection, name)| {
-            let pattern = Key {
-                subsection,
-                name,
-                ..key
-            };
+            let pattern = Key { subsection, name, ..key };
             self.0.get(&pattern.join())
         });
         !key.section.is_empty() && rule.is_some_and(|rule| rule.accepts(entry.value.as_deref()))
@@ -75,14 +67,10 @@ impl Rule {
             Self::Address => url::is_safe(value),
             Self::Addresses => words(value).all(url::is_safe),
             Self::Relative => is_relative(value),
-            Self::Beneath => {
-                is_relative(value) && value.split(|&byte| byte == b'/').all(|part| part != b"..")
-            }
+            Self::Beneath => is_relative(value) && value.split(|&byte| byte == b'/').all(|part| part != b".."),
             Self::Strategies => words(value).all(|word| is_one_of(word, STRATEGIES)),
             Self::MergeOptions => are_safe_merge_options(value),
-            Self::CommentMark => {
-                value == b"auto" || matches!(value, [mark] if mark.is_ascii_punctuation())
-            }
+            Self::CommentMark => value == b"auto" || matches!(value, [mark] if mark.is_ascii_punctuation()),
             Self::Sharing => is_safe_sharing(value),
         }
     }

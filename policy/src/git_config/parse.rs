@@ -44,11 +44,7 @@ impl Document {
         if text.len() > MAX_BYTES {
             return Err(Error::TooLarge);
         }
-        let mut parser = Parser {
-            text,
-            at: 0,
-            document: Self::default(),
-        };
+        let mut parser = Parser { text, at: 0, document: Self::default() };
         if let Some(at) = text.iter().position(|&byte| byte == 0) {
             parser.at = at;
             return Err(parser.error("a NUL byte"));
@@ -132,11 +128,7 @@ impl Parser<'_> {
         if self.take() != Some(b']') || heading.is_empty() {
             return Err(self.error("a malformed section header"));
         }
-        Ok(Header {
-            misleading: hides_config(&heading),
-            heading,
-            span: start..self.at,
-        })
+        Ok(Header { misleading: hides_config(&heading), heading, span: start..self.at })
     }
 
     fn read_subsection(&mut self, heading: &mut Vec<u8>) -> Result<(), Error> {

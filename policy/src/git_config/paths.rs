@@ -92,10 +92,7 @@ fn remotes_with_url(entries: &[Entry]) -> HashSet<&[u8]> {
 }
 
 pub(super) fn is_include(key: Key) -> bool {
-    matches!(
-        (key.section, key.subsection, key.name),
-        (b"include", None, b"path") | (b"includeif", Some(_), b"path")
-    )
+    matches!((key.section, key.subsection, key.name), (b"include", None, b"path") | (b"includeif", Some(_), b"path"))
 }
 
 fn path(bytes: &[u8]) -> PathBuf {

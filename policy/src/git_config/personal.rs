@@ -46,9 +46,7 @@ fn works_in_jail(entry: &Entry) -> bool {
             matches!(transport(base), Transport::Web)
         }
         // An interactive rebase opens an editor.
-        (b"pull", None, b"rebase") => {
-            !matches!(entry.value.as_deref(), Some(b"interactive" | b"i"))
-        }
+        (b"pull", None, b"rebase") => !matches!(entry.value.as_deref(), Some(b"interactive" | b"i")),
         _ => PERSONAL.allow(entry),
     }
 }

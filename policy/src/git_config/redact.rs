@@ -13,8 +13,7 @@ pub fn redact(text: &[u8]) -> Vec<u8> {
     let document = match Document::parse(text) {
         Ok(document) => document,
         Err(error) => {
-            return format!("# Palisade hides this file because it does not parse: {error}.\n")
-                .into();
+            return format!("# Palisade hides this file because it does not parse: {error}.\n").into();
         }
     };
     let mut edits = Vec::new();
@@ -60,14 +59,7 @@ pub(super) fn shown_heading(heading: &[u8]) -> Vec<u8> {
 /// Its `index` in the file tells it from other hidden ones when it is put back.
 pub(super) fn shown_comment(comment: &[u8], index: usize) -> Vec<u8> {
     let shown = scrub(comment);
-    let words = [
-        "pass",
-        "extraheader",
-        "helper",
-        "username",
-        "bearer",
-        "proxy",
-    ];
+    let words = ["pass", "extraheader", "helper", "username", "bearer", "proxy"];
     if says_secret(&shown) || mentions(&shown, &words) {
         format!("# comment {} is redacted", index + 1).into()
     } else {
@@ -79,17 +71,10 @@ pub(super) fn shown_comment(comment: &[u8], index: usize) -> Vec<u8> {
 pub(super) fn printable(key: Key) -> String {
     const MAX_CHARS: usize = 200;
     let subsection = key.subsection.map(scrub);
-    let shown = Key {
-        subsection: subsection.as_deref(),
-        ..key
-    };
+    let shown = Key { subsection: subsection.as_deref(), ..key };
     let shown = shown.join();
     let shown = String::from_utf8_lossy(&shown);
-    shown
-        .chars()
-        .take(MAX_CHARS)
-        .flat_map(char::escape_debug)
-        .collect()
+    shown.chars().take(MAX_CHARS).flat_map(char::escape_debug).collect()
 }
 
 /// The value to show for `entry`, if it differs from the real one.

@@ -97,9 +97,7 @@ fn user_info_length(address: &[u8]) -> usize {
 fn without_labelled_secrets(mut text: &[u8]) -> Vec<u8> {
     let mut result = Vec::with_capacity(text.len());
     while let Some(at) = text.iter().position(|byte| b"=:".contains(byte)) {
-        let label = tail(&text[..at], |b| {
-            b.is_ascii_alphanumeric() || b"-_".contains(&b)
-        });
+        let label = tail(&text[..at], |b| b.is_ascii_alphanumeric() || b"-_".contains(&b));
         let (before, after) = text.split_at(at + 1);
         result.extend(before);
         text = after;
@@ -111,11 +109,7 @@ fn without_labelled_secrets(mut text: &[u8]) -> Vec<u8> {
         };
         let (opening, value) = after.split_at(opening);
         // `$NAME` only says where the secret is kept, and the command needs it.
-        if says_secret(label)
-            && value
-                .first()
-                .is_some_and(|b| *b != b'$' && !ends.contains(b))
-        {
+        if says_secret(label) && value.first().is_some_and(|b| *b != b'$' && !ends.contains(b)) {
             result.extend([opening, PLACEHOLDER].concat());
             text = &value[value.iter().take_while(|b| !ends.contains(b)).count()..];
         }

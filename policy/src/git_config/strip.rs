@@ -27,10 +27,7 @@ pub fn strip(text: &[u8]) -> Stripped {
     let document = match Document::parse(text) {
         Ok(document) => document,
         Err(error) => {
-            return Stripped {
-                text: MINIMAL.to_vec(),
-                removed: vec![format!("everything, because {error}")],
-            };
+            return Stripped { text: MINIMAL.to_vec(), removed: vec![format!("everything, because {error}")] };
         }
     };
     let mut edits = Vec::new();
@@ -46,10 +43,7 @@ pub fn strip(text: &[u8]) -> Stripped {
     }
     let mut seen = HashSet::new();
     removed.retain(|key| seen.insert(key.clone()));
-    Stripped {
-        text: splice(text, edits),
-        removed,
-    }
+    Stripped { text: splice(text, edits), removed }
 }
 
 /// An entry's span, widened to its indent and line ending unless it shares the line with a header.

@@ -56,11 +56,7 @@ pub(super) fn transport(address: &[u8]) -> Transport {
 }
 
 fn ssh(address: &[u8], separator: u8) -> Transport {
-    if has_plain_destination(address, separator) {
-        Transport::Ssh
-    } else {
-        Transport::Unknown
-    }
+    if has_plain_destination(address, separator) { Transport::Ssh } else { Transport::Unknown }
 }
 
 /// Whether the `user@host:port` before `separator` can pass neither for an option nor, once ssh has
@@ -74,9 +70,7 @@ fn has_plain_destination(address: &[u8], separator: u8) -> bool {
     let (destination, path) = address.split_at(end.unwrap_or(address.len()));
     let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"._-+@:[]%".contains(byte);
     let mut words = destination.split(|byte| b"@[:".contains(byte));
-    destination.iter().all(is_plain)
-        && !words.any(|word| word.starts_with(b"-"))
-        && !has_bracketed_host(path)
+    destination.iter().all(is_plain) && !words.any(|word| word.starts_with(b"-")) && !has_bracketed_host(path)
 }
 
 /// Git looks for `@[` in the whole address, and stretches the host to take it in.

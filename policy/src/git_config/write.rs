@@ -15,8 +15,7 @@ pub fn quote(value: &[u8]) -> Vec<u8> {
             _ => text.push(byte),
         }
     }
-    let needs_quotes = matches!(value, [] | [b' ', ..] | [.., b' '])
-        || value.iter().any(|byte| b"#;\r".contains(byte));
+    let needs_quotes = matches!(value, [] | [b' ', ..] | [.., b' ']) || value.iter().any(|byte| b"#;\r".contains(byte));
     if needs_quotes {
         text.insert(0, b'"');
         text.push(b'"');

@@ -49,14 +49,8 @@ impl<'a> Call<'a> {
     /// The call without the argument at `index` and those after it.
     pub(crate) fn before(self, index: usize) -> Self {
         let options = self.options.partition_point(|option| option.index < index);
-        let operands = self
-            .operands
-            .partition_point(|operand| operand.value.index < index);
-        Self {
-            options: &self.options[..options],
-            operands: &self.operands[..operands],
-            ..self
-        }
+        let operands = self.operands.partition_point(|operand| operand.value.index < index);
+        Self { options: &self.options[..options], operands: &self.operands[..operands], ..self }
     }
 
     pub(crate) fn has(self, key: &[u8]) -> bool {
@@ -65,19 +59,12 @@ impl<'a> Call<'a> {
 
     pub(crate) fn values(self, names: &OptionNames) -> impl Iterator<Item = Value<'a>> {
         let options = if names.is_empty() { &[] } else { self.options };
-        options
-            .iter()
-            .filter(|option| names.contains(option.key))
-            .filter_map(|option| option.value)
+        options.iter().filter(|option| names.contains(option.key)).filter_map(|option| option.value)
     }
 }
 
 fn value<'a>(args: &'a [Arg], index: usize, from: usize) -> Option<Value<'a>> {
-    args.get(index).map(|arg| Value {
-        text: &arg.text[from..],
-        glob: arg.glob,
-        index,
-    })
+    args.get(index).map(|arg| Value { text: &arg.text[from..], glob: arg.glob, index })
 }
 
 fn is_option(arg: &Arg) -> bool {
@@ -97,10 +84,7 @@ impl<'a> Arguments<'a> {
                 if parsed.operands.is_empty() {
                     syntax = syntax.subcommand(word.text).unwrap_or(syntax);
                 }
-                parsed.operands.push(Operand {
-                    value: word,
-                    may_be_a_value,
-                });
+                parsed.operands.push(Operand { value: word, may_be_a_value });
             } else if word.text == b"--" {
                 ended = true;
             } else {
@@ -114,11 +98,7 @@ impl<'a> Arguments<'a> {
     }
 
     pub(crate) fn call(&'a self, names: Names<'a>) -> Call<'a> {
-        Call {
-            names,
-            options: &self.options,
-            operands: &self.operands,
-        }
+        Call { names, options: &self.options, operands: &self.operands }
     }
 
     /// Reads the option or cluster at `index`, and says how many more arguments it takes.
@@ -128,9 +108,7 @@ impl<'a> Arguments<'a> {
         let next_operand = next.filter(|next| !is_option(&args[next.index]));
         let equals = word.iter().position(|&b| b == b'=');
         let name = super::programs::option_key(&word[..equals.unwrap_or(word.len())]);
-        let whole = word[1] == b'-'
-            || syntax.no_clusters
-            || (name.len() > 1 && syntax.values.contains(name));
+        let whole = word[1] == b'-' || syntax.no_clusters || (name.len() > 1 && syntax.values.contains(name));
         if whole || (!described && name.len() > 1) {
             let (value, taken) = match equals {
                 Some(equals) => (value(args, index, equals + 1), 0),
@@ -152,16 +130,7 @@ impl<'a> Arguments<'a> {
             } else if !is_last && self.letters & bit != 0 {
                 continue;
             } else if syntax.values.contains(letter) {
-                self.push(
-                    letter,
-                    if is_last {
-                        next
-                    } else {
-                        value(args, index, at + 1)
-                    },
-                    index,
-                    syntax,
-                );
+                self.push(letter, if is_last { next } else { value(args, index, at + 1) }, index, syntax);
                 return usize::from(is_last);
             }
             self.letters |= bit;
@@ -171,11 +140,6 @@ impl<'a> Arguments<'a> {
     }
 
     fn push(&mut self, key: &'a [u8], value: Option<Value<'a>>, index: usize, syntax: &Syntax) {
-        self.options.push(Opt {
-            key,
-            value,
-            index,
-            changes_directory: syntax.chdir.contains(key),
-        });
+        self.options.push(Opt { key, value, index, changes_directory: syntax.chdir.contains(key) });
     }
 }

@@ -50,9 +50,7 @@ pub(crate) enum Selector {
 impl Selector {
     pub(crate) fn parse(word: &str) -> Result<Self, String> {
         match word.as_bytes() {
-            [b'-', _, .., b'@'] => Ok(Self::Upload(
-                option_key(&word.as_bytes()[..word.len() - 1]).into(),
-            )),
+            [b'-', _, .., b'@'] => Ok(Self::Upload(option_key(&word.as_bytes()[..word.len() - 1]).into())),
             option @ [b'-', _, ..] => Ok(Self::Option(option_key(option).into())),
             prefix @ [.., b'='] => Ok(Self::Prefixed(prefix.into())),
             _ => {
@@ -74,21 +72,9 @@ impl Selector {
     pub(crate) fn select<'a>(&self, call: Call<'a>, named: usize, out: &mut dyn FnMut(Arg<'a>)) {
         let operands = call.operands[named..].iter().map(|operand| operand.value);
         let but_last = operands.clone().take(operands.len().saturating_sub(1));
-        let values = |key| {
-            call.options
-                .iter()
-                .filter(move |o| o.key == key)
-                .filter_map(|o| o.value)
-        };
-        let whole = |value: Value<'a>| Arg {
-            text: value.text.into(),
-            glob: value.glob,
-        };
-        let after = |prefix| {
-            operands
-                .clone()
-                .filter_map(move |v| v.text.strip_prefix(prefix))
-        };
+        let values = |key| call.options.iter().filter(move |o| o.key == key).filter_map(|o| o.value);
+        let whole = |value: Value<'a>| Arg { text: value.text.into(), glob: value.glob };
+        let after = |prefix| operands.clone().filter_map(move |v| v.text.strip_prefix(prefix));
         match self {
             Self::All => operands.map(whole).for_each(out),
             Self::First => operands.take(1).map(whole).for_each(out),
@@ -97,37 +83,23 @@ impl Selector {
             Self::Sources => but_last.map(whole).for_each(out),
             Self::Target => {
                 // Each source copies the target, so both are bounded.
-                let Some(last) = operands
-                    .skip(1)
-                    .next_back()
-                    .filter(|last| last.text.len() <= 512)
-                else {
+                let Some(last) = operands.skip(1).next_back().filter(|last| last.text.len() <= 512) else {
                     return;
                 };
                 out(whole(last));
                 for source in but_last.take(64) {
                     let text = [last.text, b"/", base_name(source.text)].concat();
-                    out(Arg {
-                        text: text.into(),
-                        glob: source.glob,
-                    });
+                    out(Arg { text: text.into(), glob: source.glob });
                 }
             }
             Self::Revisions => {
-                let paths =
-                    operands.filter(|v| v.text.contains(&b':') && !is_pathspec_magic(v.text));
-                paths
-                    .filter_map(|v| v.text.rsplit(|&b| b == b':').next())
-                    .map(Arg::literal)
-                    .for_each(out);
+                let paths = operands.filter(|v| v.text.contains(&b':') && !is_pathspec_magic(v.text));
+                paths.filter_map(|v| v.text.rsplit(|&b| b == b':').next()).map(Arg::literal).for_each(out);
             }
             Self::Urls => after(b"file://".as_slice()).map(Arg::literal).for_each(out),
             Self::Prefixed(prefix) => after(&**prefix).map(Arg::literal).for_each(out),
             Self::Option(key) => values(&**key).map(whole).for_each(out),
-            Self::Upload(key) => values(&**key)
-                .filter_map(|v| upload(v.text))
-                .map(Arg::literal)
-                .for_each(out),
+            Self::Upload(key) => values(&**key).filter_map(|v| upload(v.text)).map(Arg::literal).for_each(out),
         }
     }
 }
@@ -139,9 +111,7 @@ fn is_pathspec_magic(text: &[u8]) -> bool {
 
 /// The file in `@file`, `name@file`, `name=@file;type=x` or `name=<file`.
 fn upload(value: &[u8]) -> Option<&[u8]> {
-    let name = value
-        .iter()
-        .take_while(|&&b| b.is_ascii_alphanumeric() || b"_-[]".contains(&b));
+    let name = value.iter().take_while(|&&b| b.is_ascii_alphanumeric() || b"_-[]".contains(&b));
     match &value[name.count()..] {
         [b'@', file @ ..] | [b'=', b'@' | b'<', file @ ..] => file.split(|&b| b == b';').next(),
         _ => None,
@@ -181,33 +151,19 @@ impl PathSet {
         Ok(())
     }
 
-    pub(crate) fn holds(
-        &self,
-        path: &Resolved,
-        globs: Globs,
-        anchors: &Anchors,
-        secrets: &Secrets,
-    ) -> bool {
+    pub(crate) fn holds(&self, path: &Resolved, globs: Globs, anchors: &Anchors, secrets: &Secrets) -> bool {
         self.holds_by_pattern(path, globs, anchors)
             || self.classes.iter().any(|class| match class {
                 Class::Secrets => secrets.is_named_by(path, anchors, globs),
-                Class::AgentSettings => path
-                    .below(&anchors.workdir)
-                    .and_then(<[_]>::first)
-                    .is_some_and(|n| is_agent_setting(n)),
+                Class::AgentSettings => {
+                    path.below(&anchors.workdir).and_then(<[_]>::first).is_some_and(|n| is_agent_setting(n))
+                }
                 Class::Workdir => path.rooted && anchors.workdir.starts_with(&path.parts),
                 Class::Project => anchors.in_project(path),
             })
     }
 
-    pub(crate) fn holds_by_pattern(
-        &self,
-        path: &Resolved,
-        globs: Globs,
-        anchors: &Anchors,
-    ) -> bool {
-        self.patterns
-            .iter()
-            .any(|pattern| pattern.matches(path, anchors, globs))
+    pub(crate) fn holds_by_pattern(&self, path: &Resolved, globs: Globs, anchors: &Anchors) -> bool {
+        self.patterns.iter().any(|pattern| pattern.matches(path, anchors, globs))
     }
 }

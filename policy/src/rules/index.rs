@@ -20,9 +20,7 @@ pub(crate) struct Index<T> {
 /// FNV-1a, which can go on from an earlier hash.
 fn hash(seed: u64, text: &[u8]) -> u64 {
     let bytes = text.iter().chain(b"/");
-    bytes.fold(seed, |hash, &byte| {
-        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
-    })
+    bytes.fold(seed, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
 }
 
 const WHOLE_NAME: u64 = 0xcbf2_9ce4_8422_2325;
@@ -31,12 +29,7 @@ const NAME_PREFIX: u64 = !WHOLE_NAME;
 impl<T> Index<T> {
     pub(crate) fn new(entries: Vec<(Vec<Pattern>, T)>) -> Self {
         let (items, patterns, keys, prefix_lengths) = Default::default();
-        let mut index = Self {
-            items,
-            patterns,
-            keys,
-            prefix_lengths,
-        };
+        let mut index = Self { items, patterns, keys, prefix_lengths };
         for (patterns, item) in entries {
             patterns.into_iter().for_each(|pattern| index.file(pattern));
             index.items.push(item);
@@ -49,10 +42,7 @@ impl<T> Index<T> {
 
     fn file(&mut self, pattern: Pattern) {
         let number = self.patterns.len();
-        let first = pattern
-            .operands
-            .first()
-            .filter(|all| all.iter().all(|c| wildcard::is_literal(c)));
+        let first = pattern.operands.first().filter(|all| all.iter().all(|c| wildcard::is_literal(c)));
         for program in &pattern.programs {
             let prefix = wildcard::literal_prefix(program);
             let key = if prefix.len() == program.len() {
@@ -62,9 +52,7 @@ impl<T> Index<T> {
                 hash(NAME_PREFIX, prefix)
             };
             match first {
-                Some(choices) => self
-                    .keys
-                    .extend(choices.iter().map(|c| (hash(key, c), number))),
+                Some(choices) => self.keys.extend(choices.iter().map(|c| (hash(key, c), number))),
                 None => self.keys.push((key, number)),
             }
         }
@@ -72,18 +60,12 @@ impl<T> Index<T> {
     }
 
     pub(crate) fn entries(&self) -> impl Iterator<Item = (&Pattern, &T)> {
-        self.patterns
-            .iter()
-            .map(|(pattern, item)| (pattern, &self.items[*item]))
+        self.patterns.iter().map(|(pattern, item)| (pattern, &self.items[*item]))
     }
 
     /// The number of each item that matches, in order, with how many operands its pattern names.
     pub(crate) fn matches(&self, call: Call, lean: impl Fn(&T) -> Lean) -> Vec<(usize, usize)> {
-        let skippable = call
-            .operands
-            .iter()
-            .take(MAX_SUBCOMMAND_TRIES)
-            .take_while(|o| o.may_be_a_value);
+        let skippable = call.operands.iter().take(MAX_SUBCOMMAND_TRIES).take_while(|o| o.may_be_a_value);
         let subcommands = &call.operands[..call.operands.len().min(skippable.count() + 1)];
         let mut found = Vec::new();
         let mut look_up = |key: u64| {
@@ -96,18 +78,10 @@ impl<T> Index<T> {
             }
         };
         for name in call.names.iter() {
-            let prefixes = self
-                .prefix_lengths
-                .iter()
-                .map_while(|&length| name.get(..length));
-            for key in prefixes
-                .map(|p| hash(NAME_PREFIX, p))
-                .chain([hash(WHOLE_NAME, name)])
-            {
+            let prefixes = self.prefix_lengths.iter().map_while(|&length| name.get(..length));
+            for key in prefixes.map(|p| hash(NAME_PREFIX, p)).chain([hash(WHOLE_NAME, name)]) {
                 look_up(key);
-                subcommands
-                    .iter()
-                    .for_each(|operand| look_up(hash(key, operand.value.text)));
+                subcommands.iter().for_each(|operand| look_up(hash(key, operand.value.text)));
             }
         }
         found.sort_unstable();

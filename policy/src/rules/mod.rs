@@ -56,9 +56,7 @@ pub(crate) struct Audience(pub(crate) Option<Vec<String>>);
 
 impl Audience {
     pub(crate) fn includes(&self, agent: &str) -> bool {
-        self.0
-            .as_ref()
-            .is_none_or(|names| names.iter().any(|name| name == agent))
+        self.0.as_ref().is_none_or(|names| names.iter().any(|name| name == agent))
     }
 }
 
@@ -140,44 +138,26 @@ impl Runs {
 impl RuleSet {
     pub(crate) fn exceptions_to(&self, rule: &str, agent: &str) -> impl Iterator<Item = &Pattern> {
         let applies = move |e: &&Exception| e.rule == rule && e.agents.includes(agent);
-        self.exceptions
-            .iter()
-            .filter(applies)
-            .flat_map(|exception| &exception.commands)
+        self.exceptions.iter().filter(applies).flat_map(|exception| &exception.commands)
     }
 
     pub(crate) fn is_multi_call(&self, name: &[u8]) -> bool {
-        let names = Names {
-            own: name,
-            usual: None,
-        };
-        self.wrappers
-            .entries()
-            .any(|(p, wrapper)| wrapper.runs == Runs::Applet && p.names(names))
+        let names = Names { own: name, usual: None };
+        self.wrappers.entries().any(|(p, wrapper)| wrapper.runs == Runs::Applet && p.names(names))
     }
 
     /// The programs that the rule `id` denies with no condition and no exception.
     pub(crate) fn always_denied(&self, id: &str, agent: &str) -> Vec<String> {
         let mut denied = Vec::new();
         for (pattern, rule) in self.rules.entries() {
-            let unconditional =
-                rule.when.is_none() && rule.unless.is_none() && rule.paths.is_empty();
-            let applies =
-                rule.id == id && rule.decision == Decision::Deny && rule.agents.includes(agent);
+            let unconditional = rule.when.is_none() && rule.unless.is_none() && rule.paths.is_empty();
+            let applies = rule.id == id && rule.decision == Decision::Deny && rule.agents.includes(agent);
             if !(applies && unconditional && pattern.is_bare()) {
                 continue;
             }
-            for name in pattern
-                .programs
-                .iter()
-                .filter(|name| wildcard::is_literal(name))
-            {
+            for name in pattern.programs.iter().filter(|name| wildcard::is_literal(name)) {
                 let (names, _) = self.programs.identify(name);
-                if !self
-                    .exceptions_to(id, agent)
-                    .chain(&rule.except)
-                    .any(|p| p.names(names))
-                {
+                if !self.exceptions_to(id, agent).chain(&rule.except).any(|p| p.names(names)) {
                     denied.push(String::from_utf8_lossy(name).into_owned());
                 }
             }

@@ -48,73 +48,43 @@ fn choices(word: &str) -> Result<Vec<Bytes>, String> {
         return Ok(vec![word.as_bytes().into()]);
     }
     let choices = braces::expand(word.as_bytes(), &mut (1 << 20));
-    Ok(choices
-        .ok_or("its braces give too many words")?
-        .into_iter()
-        .map(Bytes::from)
-        .collect())
+    Ok(choices.ok_or("its braces give too many words")?.into_iter().map(Bytes::from).collect())
 }
 
 impl Pattern {
     /// Adds each reading of `text` to `out`.
     pub(crate) fn parse(text: &str, out: &mut Vec<Self>) -> Result<(), String> {
-        if text
-            .split_whitespace()
-            .any(|word| matches!(word, "|" | "||" | "&&" | ";"))
-        {
+        if text.split_whitespace().any(|word| matches!(word, "|" | "||" | "&&" | ";")) {
             return Err("a pattern is one command; list each on its own".into());
         }
         let words = shlex::split(text).ok_or("a quote is not closed")?;
         let (program, words) = words.split_first().ok_or("it is empty")?;
         let mut programs = choices(program)?;
-        for program in programs
-            .iter_mut()
-            .filter(|program| program.contains(&b'/'))
-        {
+        for program in programs.iter_mut().filter(|program| program.contains(&b'/')) {
             *program = base_name(program).into();
         }
-        if programs
-            .iter()
-            .any(|name| matches!(name.first(), None | Some(b'-')) || name.contains(&b'='))
-        {
+        if programs.iter().any(|name| matches!(name.first(), None | Some(b'-')) || name.contains(&b'=')) {
             return Err("it must start with the name of a program".into());
         }
-        let mut readings = vec![Self {
-            programs,
-            ..Self::default()
-        }];
+        let mut readings = vec![Self { programs, ..Self::default() }];
         let (mut after_option, mut ended) = (false, false);
         for word in words {
             let choices = choices(word)?;
-            let options = choices
-                .iter()
-                .filter(|c| !ended && c.len() > 1 && c[0] == b'-')
-                .count();
+            let options = choices.iter().filter(|c| !ended && c.len() > 1 && c[0] == b'-').count();
             if !ended && word == "--" {
                 ended = true;
             } else if options == choices.len() {
-                let option: Vec<_> = choices
-                    .iter()
-                    .map(|choice| OptionPattern::new(choice))
-                    .collect();
-                readings
-                    .iter_mut()
-                    .for_each(|reading| reading.options.push(option.clone()));
+                let option: Vec<_> = choices.iter().map(|choice| OptionPattern::new(choice)).collect();
+                readings.iter_mut().for_each(|reading| reading.options.push(option.clone()));
             } else if options > 0 {
                 return Err("one pair of braces holds both options and operands".into());
             } else {
                 let forks = after_option && readings.len() < MAX_READINGS;
                 let mut as_value = if forks { readings.clone() } else { Vec::new() };
-                for option in as_value
-                    .iter_mut()
-                    .filter_map(|r| r.options.last_mut())
-                    .flatten()
-                {
+                for option in as_value.iter_mut().filter_map(|r| r.options.last_mut()).flatten() {
                     option.values.clone_from(&choices);
                 }
-                readings
-                    .iter_mut()
-                    .for_each(|reading| reading.operands.push(choices.clone()));
+                readings.iter_mut().for_each(|reading| reading.operands.push(choices.clone()));
                 readings.append(&mut as_value);
             }
             after_option = !ended && options > 0 && !word.contains('=');
@@ -178,23 +148,13 @@ impl OptionPattern {
     fn new(text: &[u8]) -> Self {
         let mut halves = text.splitn(2, |&b| b == b'=');
         let key = option_key(halves.next().unwrap_or(text)).into();
-        Self {
-            key,
-            values: halves.map(Bytes::from).collect(),
-        }
+        Self { key, values: halves.map(Bytes::from).collect() }
     }
 
     fn is_in(&self, call: Call) -> bool {
-        let mut named = call
-            .options
-            .iter()
-            .filter(|option| wildcard::matches(&self.key, option.key));
+        let mut named = call.options.iter().filter(|option| wildcard::matches(&self.key, option.key));
         if !self.values.is_empty() {
-            return named.any(|option| {
-                option
-                    .value
-                    .is_some_and(|v| any_matches(&self.values, v.text))
-            });
+            return named.any(|option| option.value.is_some_and(|v| any_matches(&self.values, v.text)));
         }
         named.next().is_some()
             || matches!(&*self.key, [b'-', letters @ ..] if !letters.is_empty()

@@ -20,11 +20,7 @@ impl<'a> Names<'a> {
 /// A short option goes by its letter alone, as that is all that a cluster such as `-rf` holds of
 /// it. Any other keeps its dashes.
 pub(crate) fn option_key(option: &[u8]) -> &[u8] {
-    if option.len() == 2 {
-        &option[1..]
-    } else {
-        option
-    }
+    if option.len() == 2 { &option[1..] } else { option }
 }
 
 /// Options, as one text with a space after each, since most are never looked at.
@@ -68,10 +64,7 @@ pub(crate) struct Syntax {
 
 impl Syntax {
     pub(crate) fn subcommand(&self, name: &[u8]) -> Option<&Self> {
-        self.subcommands
-            .iter()
-            .find(|(known, _)| **known == *name)
-            .map(|(_, syntax)| syntax)
+        self.subcommands.iter().find(|(known, _)| **known == *name).map(|(_, syntax)| syntax)
     }
 
     fn merge(&mut self, more: &Self) {
@@ -98,35 +91,22 @@ pub(crate) struct Programs {
 
 impl Programs {
     pub(crate) fn describe(&mut self, name: &str, syntax: &Syntax) {
-        self.syntaxes
-            .entry(name.as_bytes().into())
-            .or_default()
-            .merge(syntax);
+        self.syntaxes.entry(name.as_bytes().into()).or_default().merge(syntax);
     }
 
     pub(crate) fn alias(&mut self, alias: &str, name: &str) {
-        self.aliases
-            .push((alias.as_bytes().into(), name.as_bytes().into()));
+        self.aliases.push((alias.as_bytes().into(), name.as_bytes().into()));
     }
 
     pub(crate) fn identify<'a>(&'a self, own: &'a [u8]) -> (Names<'a>, Option<&'a Syntax>) {
-        let alias = self
-            .aliases
-            .iter()
-            .find(|(alias, _)| wildcard::matches(alias, own));
-        let names = Names {
-            own,
-            usual: alias.map(|(_, name)| &**name),
-        };
+        let alias = self.aliases.iter().find(|(alias, _)| wildcard::matches(alias, own));
+        let names = Names { own, usual: alias.map(|(_, name)| &**name) };
         (names, names.iter().find_map(|name| self.syntaxes.get(name)))
     }
 
     /// Splits `git-push` into its program and its subcommand.
     pub(crate) fn undash<'a>(&self, name: &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
         let dash = name.iter().position(|&b| b == b'-')?;
-        self.syntaxes
-            .get(&name[..dash])?
-            .dashed
-            .then(|| (&name[..dash], &name[dash + 1..]))
+        self.syntaxes.get(&name[..dash])?.dashed.then(|| (&name[..dash], &name[dash + 1..]))
     }
 }

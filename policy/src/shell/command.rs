@@ -4,29 +4,15 @@ use super::parser::{Parsed, Parser};
 use super::{Command, Event, Role, Scope, Span};
 
 /// Keywords that end a list, and so cannot start a command.
-const CLOSERS: [&str; 10] = [
-    "then", "else", "elif", "fi", "do", "done", "esac", "}", "in", "]]",
-];
+const CLOSERS: [&str; 10] = ["then", "else", "elif", "fi", "do", "done", "esac", "}", "in", "]]"];
 
 /// Builtins whose arguments may be array assignments.
-const DECLARERS: [&[u8]; 8] = [
-    b"declare",
-    b"local",
-    b"export",
-    b"readonly",
-    b"typeset",
-    b"alias",
-    b"eval",
-    b"let",
-];
+const DECLARERS: [&[u8]; 8] = [b"declare", b"local", b"export", b"readonly", b"typeset", b"alias", b"eval", b"let"];
 
 pub(super) fn name_length(text: &[u8]) -> usize {
     match text.first() {
         Some(first) if first.is_ascii_digit() => 0,
-        _ => text
-            .iter()
-            .take_while(|&&b| b.is_ascii_alphanumeric() || b == b'_')
-            .count(),
+        _ => text.iter().take_while(|&&b| b.is_ascii_alphanumeric() || b == b'_').count(),
     }
 }
 
@@ -62,10 +48,8 @@ impl Parser<'_> {
     }
 
     fn sees_closer(&self) -> bool {
-        matches!(
-            self.peek(),
-            Some(b't' | b'e' | b'f' | b'd' | b'}' | b'i' | b']')
-        ) && CLOSERS.iter().any(|keyword| self.sees_keyword(keyword))
+        matches!(self.peek(), Some(b't' | b'e' | b'f' | b'd' | b'}' | b'i' | b']'))
+            && CLOSERS.iter().any(|keyword| self.sees_keyword(keyword))
     }
 
     /// Pipelines joined by `&&` and `||`. Says whether a separator follows.
@@ -204,16 +188,9 @@ impl Parser<'_> {
 
     pub(super) fn close_command(&mut self, text: Span, first_item: usize) -> usize {
         let start = self.script.items.len();
-        self.script
-            .items
-            .extend(self.open_items.drain(first_item..));
+        self.script.items.extend(self.open_items.drain(first_item..));
         let items = Span::new(start, self.script.items.len());
-        self.emit(Event::Command(Command {
-            text,
-            items,
-            piped_in: false,
-            piped_out: false,
-        }))
+        self.emit(Event::Command(Command { text, items, piped_in: false, piped_out: false }))
     }
 
     /// Reads a word, and says whether it is an assignment. Before the command's name, a subscript

@@ -115,11 +115,7 @@ impl<'a> Parser<'a> {
     }
 
     fn while_loop(&mut self, start: usize) -> Parsed {
-        let keyword = if self.source[start] == b'w' {
-            "while"
-        } else {
-            "until"
-        };
+        let keyword = if self.source[start] == b'w' { "while" } else { "until" };
         self.body(start, keyword, "do")?;
         self.loop_body(start, "do", "done")
     }
@@ -138,12 +134,7 @@ impl<'a> Parser<'a> {
             if !self.arithmetic_command()? {
                 return self.unexpected();
             }
-            if self.source[header..self.at]
-                .iter()
-                .filter(|&&b| b == b';')
-                .nth(1)
-                .is_none()
-            {
+            if self.source[header..self.at].iter().filter(|&&b| b == b';').nth(1).is_none() {
                 return Err(Fault::new(FaultKind::Unexpected, self.at - 2));
             }
         } else {
@@ -193,11 +184,7 @@ impl<'a> Parser<'a> {
                 break;
             }
         }
-        if self.eat_keyword("esac") {
-            Ok(())
-        } else {
-            self.unclosed(start, "case", "esac")
-        }
+        if self.eat_keyword("esac") { Ok(()) } else { self.unclosed(start, "case", "esac") }
     }
 
     fn case_patterns(&mut self) -> Parsed {
@@ -207,11 +194,7 @@ impl<'a> Parser<'a> {
             self.ignored_word()?;
             self.blanks();
             if !self.eat("|") {
-                return if self.eat(")") {
-                    Ok(())
-                } else {
-                    self.unexpected()
-                };
+                return if self.eat(")") { Ok(()) } else { self.unexpected() };
             }
         }
     }

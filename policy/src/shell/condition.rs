@@ -3,18 +3,12 @@
 use super::parser::{Parsed, Parser};
 
 const UNARY: &[u8] = b"abcdefghknoprstuvwxzGLNORS";
-const COMPARISONS: [&str; 9] = [
-    "-eq", "-ne", "-lt", "-le", "-gt", "-ge", "-nt", "-ot", "-ef",
-];
+const COMPARISONS: [&str; 9] = ["-eq", "-ne", "-lt", "-le", "-gt", "-ge", "-nt", "-ot", "-ef"];
 
 impl Parser<'_> {
     pub(super) fn condition(&mut self, start: usize) -> Parsed {
         self.tests()?;
-        if self.eat_keyword("]]") {
-            Ok(())
-        } else {
-            self.unclosed(start, "[[", "]]")
-        }
+        if self.eat_keyword("]]") { Ok(()) } else { self.unclosed(start, "[[", "]]") }
     }
 
     fn tests(&mut self) -> Parsed {
@@ -54,15 +48,11 @@ impl Parser<'_> {
         self.blanks();
         if self.eat_keyword("=~") {
             self.regex()?;
-        } else if ["==", "=", "!="]
-            .iter()
-            .any(|operator| self.eat_keyword(operator))
-        {
+        } else if ["==", "=", "!="].iter().any(|operator| self.eat_keyword(operator)) {
             let extglob = std::mem::replace(&mut self.extglob, true);
             self.operand()?;
             self.extglob = extglob;
-        } else if self.eat("<") || self.eat(">") || COMPARISONS.iter().any(|c| self.eat_keyword(c))
-        {
+        } else if self.eat("<") || self.eat(">") || COMPARISONS.iter().any(|c| self.eat_keyword(c)) {
             self.operand()?;
         } else {
             return Ok(false);
@@ -72,11 +62,7 @@ impl Parser<'_> {
 
     fn operand(&mut self) -> Parsed {
         self.blanks();
-        if self.sees_keyword("]]") {
-            self.unexpected()
-        } else {
-            self.ignored_word()
-        }
+        if self.sees_keyword("]]") { self.unexpected() } else { self.ignored_word() }
     }
 
     /// A word in which `|` is a letter, and parentheses may hold anything.

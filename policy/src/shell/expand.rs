@@ -17,10 +17,7 @@ pub(crate) struct Arg<'a> {
 
 impl<'a> Arg<'a> {
     pub(crate) fn literal(text: impl Into<Cow<'a, [u8]>>) -> Self {
-        Self {
-            text: text.into(),
-            glob: false,
-        }
+        Self { text: text.into(), glob: false }
     }
 
     pub(crate) fn unknown() -> Self {
@@ -50,12 +47,7 @@ impl<'a> Expander<'a, '_> {
         self.allowance.set(allowance);
         match words {
             Some(words) => {
-                out.extend(
-                    words
-                        .iter()
-                        .filter(|w| !w.is_empty())
-                        .map(|w| self.finish(w)),
-                );
+                out.extend(words.iter().filter(|w| !w.is_empty()).map(|w| self.finish(w)));
             }
             None => out.push(Arg::unknown()),
         }
@@ -64,42 +56,22 @@ impl<'a> Expander<'a, '_> {
     /// Expands a word that stays one word.
     pub(crate) fn single(&self, parts: &[Part]) -> Arg<'a> {
         match parts {
-            [
-                Part {
-                    kind: PartKind::Quoted,
-                    text,
-                },
-            ] => Arg::literal(text.of(self.source)),
-            [
-                Part {
-                    kind: PartKind::Bare,
-                    text,
-                },
-            ] if !self.has_bare(parts, b"~") => Arg {
-                text: text.of(self.source).into(),
-                glob: self.has_bare(parts, b"*?["),
-            },
+            [Part { kind: PartKind::Quoted, text }] => Arg::literal(text.of(self.source)),
+            [Part { kind: PartKind::Bare, text }] if !self.has_bare(parts, b"~") => {
+                Arg { text: text.of(self.source).into(), glob: self.has_bare(parts, b"*?[") }
+            }
             _ if self.has_bare(parts, b"~") => self.finish(&self.escaped(parts)),
             _ => {
                 let mut text = Vec::with_capacity(64);
-                parts
-                    .iter()
-                    .for_each(|part| text.extend_from_slice(&self.value(part)));
-                Arg {
-                    text: text.into(),
-                    glob: self.has_bare(parts, b"*?["),
-                }
+                parts.iter().for_each(|part| text.extend_from_slice(&self.value(part)));
+                Arg { text: text.into(), glob: self.has_bare(parts, b"*?[") }
             }
         }
     }
 
     fn has_bare(&self, parts: &[Part], bytes: &[u8]) -> bool {
         let mut bare = parts.iter().filter(|part| part.kind == PartKind::Bare);
-        bare.any(|part| {
-            bytes
-                .iter()
-                .any(|byte| part.text.of(self.source).contains(byte))
-        })
+        bare.any(|part| bytes.iter().any(|byte| part.text.of(self.source).contains(byte)))
     }
 
     fn afford<'t>(&self, value: &'t [u8]) -> &'t [u8] {
@@ -114,9 +86,7 @@ impl<'a> Expander<'a, '_> {
             (PartKind::Bare | PartKind::Quoted, _) => text,
             (PartKind::AnsiC, _) => return decode_escapes(text).into(),
             (PartKind::Variable, b"HOME") => self.afford(self.home),
-            (PartKind::Variable, b"PWD") | (PartKind::Unknown, b"$(pwd)" | b"`pwd`") => {
-                self.afford(self.cwd)
-            }
+            (PartKind::Variable, b"PWD") | (PartKind::Unknown, b"$(pwd)" | b"`pwd`") => self.afford(self.cwd),
             (PartKind::Variable | PartKind::Unknown, _) => &[UNKNOWN],
         };
         value.into()
@@ -137,11 +107,7 @@ impl<'a> Expander<'a, '_> {
     /// Expands the tilde of an escaped word, and removes the backslashes.
     fn finish(&self, word: &[u8]) -> Arg<'a> {
         let name = name_length(word);
-        let value = if name > 0 && word.get(name) == Some(&b'=') {
-            name + 1
-        } else {
-            0
-        };
+        let value = if name > 0 && word.get(name) == Some(&b'=') { name + 1 } else { 0 };
         let (mut text, mut rest) = (word[..value].to_vec(), &word[value..]);
         let prefix = rest.split(|&b| b == b'/').next().unwrap_or(rest);
         if let [b'~', user @ ..] = prefix
@@ -161,16 +127,9 @@ impl<'a> Expander<'a, '_> {
         let mut bytes = rest.iter().copied();
         while let Some(byte) = bytes.next() {
             glob |= matches!(byte, b'*' | b'?' | b'[');
-            text.extend(if byte == b'\\' {
-                bytes.next()
-            } else {
-                Some(byte)
-            });
+            text.extend(if byte == b'\\' { bytes.next() } else { Some(byte) });
         }
-        Arg {
-            text: text.into(),
-            glob,
-        }
+        Arg { text: text.into(), glob }
     }
 }
 
@@ -190,10 +149,7 @@ pub(crate) fn decode_escapes(mut text: &[u8]) -> Vec<u8> {
             b'U' => (after, 16, 8),
             _ => (after, 16, 0),
         };
-        let values = digits
-            .iter()
-            .take(most)
-            .map_while(|&b| char::from(b).to_digit(radix));
+        let values = digits.iter().take(most).map_while(|&b| char::from(b).to_digit(radix));
         let (count, number) = values.fold((0, 0), |(n, sum), digit| (n + 1, sum * radix + digit));
         text = &digits[count..];
         if count == 0 {

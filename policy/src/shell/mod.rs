@@ -31,10 +31,7 @@ pub(crate) struct Span {
 impl Span {
     /// Sources are far shorter than 4 GiB, so the casts lose nothing.
     fn new(start: usize, end: usize) -> Self {
-        Self {
-            start: start as u32,
-            end: end as u32,
-        }
+        Self { start: start as u32, end: end as u32 }
     }
 
     fn range(self) -> Range<usize> {
@@ -158,10 +155,7 @@ pub(crate) enum FaultKind {
 
 impl Fault {
     pub(crate) fn new(kind: FaultKind, at: usize) -> Self {
-        Self {
-            kind,
-            at: at as u32,
-        }
+        Self { kind, at: at as u32 }
     }
 
     pub(crate) fn is_limit(self) -> bool {
@@ -171,14 +165,8 @@ impl Fault {
     /// The line of `source` that holds the fault.
     pub(crate) fn line(self, source: &[u8]) -> &[u8] {
         let (before, after) = source.split_at(self.at as usize);
-        let start = before
-            .iter()
-            .rposition(|&b| b == b'\n')
-            .map_or(0, |i| i + 1);
-        let length = after
-            .iter()
-            .position(|&b| b == b'\n')
-            .unwrap_or(after.len());
+        let start = before.iter().rposition(|&b| b == b'\n').map_or(0, |i| i + 1);
+        let length = after.iter().position(|&b| b == b'\n').unwrap_or(after.len());
         &source[start..before.len() + length]
     }
 
@@ -214,8 +202,5 @@ pub(crate) fn line_and_column(text: &[u8], offset: usize) -> (usize, usize) {
     let before = &text[..offset.min(text.len())];
     let line = before.iter().filter(|&&b| b == b'\n').count();
     let last_line = before.iter().rev().take_while(|&&b| b != b'\n');
-    (
-        line + 1,
-        last_line.filter(|&&b| b & 0xC0 != 0x80).count() + 1,
-    )
+    (line + 1, last_line.filter(|&&b| b & 0xC0 != 0x80).count() + 1)
 }

@@ -61,10 +61,7 @@ pub(crate) fn parse_heredoc(body: &[u8], options: Options) -> (Script, Span) {
 }
 
 pub(super) fn ends_word(byte: u8) -> bool {
-    matches!(
-        byte,
-        b' ' | b'\t' | b'\n' | b';' | b'&' | b'|' | b'(' | b')' | b'<' | b'>'
-    )
+    matches!(byte, b' ' | b'\t' | b'\n' | b';' | b'&' | b'|' | b'(' | b')' | b'<' | b'>')
 }
 
 impl<'a> Parser<'a> {
@@ -126,8 +123,7 @@ impl<'a> Parser<'a> {
     }
 
     pub(super) fn sees_keyword(&self, keyword: &str) -> bool {
-        self.end_of(keyword)
-            .is_some_and(|end| self.source.get(end).is_none_or(|&b| ends_word(b)))
+        self.end_of(keyword).is_some_and(|end| self.source.get(end).is_none_or(|&b| ends_word(b)))
     }
 
     pub(super) fn eat_keyword(&mut self, keyword: &str) -> bool {
@@ -173,12 +169,7 @@ impl<'a> Parser<'a> {
     }
 
     /// The fault for a construct that began at `start` and does not go on with `close`.
-    pub(super) fn unclosed<T>(
-        &self,
-        start: usize,
-        open: &'static str,
-        close: &'static str,
-    ) -> Parsed<T> {
+    pub(super) fn unclosed<T>(&self, start: usize, open: &'static str, close: &'static str) -> Parsed<T> {
         match self.peek() {
             None => Err(Fault::new(FaultKind::Unclosed(open, close), start)),
             Some(_) => self.unexpected(),
@@ -208,10 +199,7 @@ impl<'a> Parser<'a> {
     }
 
     pub(super) fn part(&mut self, kind: PartKind, start: usize, end: usize) {
-        self.open_parts.push(Part {
-            kind,
-            text: Span::new(start, end),
-        });
+        self.open_parts.push(Part { kind, text: Span::new(start, end) });
     }
 
     /// Files the open parts from `first` onwards as one word.

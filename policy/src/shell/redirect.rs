@@ -96,15 +96,8 @@ impl Parser<'_> {
             }
         }
         let index = self.script.heredocs.len();
-        self.script.heredocs.push(Heredoc {
-            body: Span::default(),
-            expands,
-        });
-        self.pending.push(PendingHeredoc {
-            index,
-            delimiter,
-            strips_tabs,
-        });
+        self.script.heredocs.push(Heredoc { body: Span::default(), expands });
+        self.pending.push(PendingHeredoc { index, delimiter, strips_tabs });
         self.item(Role::Heredoc(index as u32), first_part);
         Ok(())
     }

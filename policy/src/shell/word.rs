@@ -44,11 +44,7 @@ impl Parser<'_> {
                 [b'`', ..] => self.backticks()?,
                 [b'$', ..] => self.dollar(false)?,
                 [b'<' | b'>', b'(', ..] => self.substitution()?,
-                [b'(', ..]
-                    if self.extglob
-                        && start > word_start
-                        && b"@*+?!".contains(&self.source[start - 1]) =>
-                {
+                [b'(', ..] if self.extglob && start > word_start && b"@*+?!".contains(&self.source[start - 1]) => {
                     self.opaque_group("(", ")")?;
                 }
                 rest => match rest.iter().take_while(|&&b| is_bare(b)).count() {

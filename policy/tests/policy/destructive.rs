@@ -104,44 +104,24 @@ fn ordinary_deleting_is_allowed() {
 
 #[test]
 fn a_workdir_may_lie_under_a_system_directory_or_a_home() {
-    for workdir in [
-        "/usr/src/app",
-        "/var/www",
-        "/opt",
-        "/home/app",
-        "/home/alice/app",
-        "/root",
-    ] {
+    for workdir in ["/usr/src/app", "/var/www", "/opt", "/home/app", "/home/alice/app", "/root"] {
         let place = place_at(workdir);
         let own = format!("rm -rf * build {workdir}/dist\nchmod -R u+w .\nfind . -name x -delete");
         expect_in(&DEFAULT, &place, "allow", &own);
-        expect_in(
-            &DEFAULT,
-            &place,
-            "destructive",
-            "rm -rf .git\nrm -rf /usr\nrm -rf ..",
-        );
+        expect_in(&DEFAULT, &place, "destructive", "rm -rf .git\nrm -rf /usr\nrm -rf ..");
     }
 }
 
 #[test]
 fn a_home_or_the_root_is_guarded_even_as_the_workdir() {
     for workdir in ["/", "/home/alice"] {
-        expect_in(
-            &DEFAULT,
-            &place_at(workdir),
-            "destructive",
-            "rm -rf *\nchmod -R 777 ~",
-        );
+        expect_in(&DEFAULT, &place_at(workdir), "destructive", "rm -rf *\nchmod -R 777 ~");
     }
 }
 
 #[test]
 fn relative_paths_start_at_the_current_directory() {
-    let place = Place {
-        cwd: Path::new("/srv/app/vendor/x"),
-        ..place()
-    };
+    let place = Place { cwd: Path::new("/srv/app/vendor/x"), ..place() };
     expect_in(&DEFAULT, &place, "allow", "rm -rf .git\nfind . -delete");
     expect_in(&DEFAULT, &place, "destructive", "rm -rf ../../.git");
 }
@@ -160,8 +140,5 @@ fn disks_and_the_machine_itself_are_left_alone() {
         init 0
     "#,
     );
-    expect(
-        "allow",
-        "echo x >/dev/null 2>/dev/stderr >&2\nhead -c 9 /dev/urandom\nnpm run shutdown",
-    );
+    expect("allow", "echo x >/dev/null 2>/dev/stderr >&2\nhead -c 9 /dev/urandom\nnpm run shutdown");
 }

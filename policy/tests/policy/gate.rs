@@ -42,11 +42,7 @@ fn what_the_same_process_becomes_is_judged() {
         cargo-binstall x
     "#,
     );
-    process.expect(
-        &DEFAULT,
-        "allow",
-        "busybox ls dd\ncoreutils --coreutils-prog=ls dd\npython3 pip.py install",
-    );
+    process.expect(&DEFAULT, "allow", "busybox ls dd\ncoreutils --coreutils-prog=ls dd\npython3 pip.py install");
     assert!(DEFAULT.is_multi_call(b"busybox") && !DEFAULT.is_multi_call(b"python3"));
 }
 
@@ -64,18 +60,12 @@ fn secrets_and_protected_files_are_the_jails_business() {
 
 #[test]
 fn pip_needs_a_virtualenv_or_a_target_in_the_workdir() {
-    let installs = "pip install x\npip3.11 install x\npython -m pip install x\nuv pip install x\npip install -t /tmp/x x";
+    let installs =
+        "pip install x\npip3.11 install x\npython -m pip install x\nuv pip install x\npip install -t /tmp/x x";
     Process::default().expect(&DEFAULT, "global-install", installs);
-    let in_virtualenv = Process {
-        virtualenv: true,
-        ..Process::default()
-    };
+    let in_virtualenv = Process { virtualenv: true, ..Process::default() };
     in_virtualenv.expect(&DEFAULT, "allow", installs);
-    in_virtualenv.expect(
-        &DEFAULT,
-        "global-install",
-        "pip install --user x\nuv pip install --system x",
-    );
+    in_virtualenv.expect(&DEFAULT, "global-install", "pip install --user x\nuv pip install --system x");
     Process::default().expect(
         &DEFAULT,
         "allow",
@@ -86,10 +76,7 @@ fn pip_needs_a_virtualenv_or_a_target_in_the_workdir() {
         uv pip install --python .venv/bin/python x
     "#,
     );
-    assert_eq!(
-        in_virtualenv.exec(&DEFAULT, "pip install x").deferred,
-        [""; 0]
-    );
+    assert_eq!(in_virtualenv.exec(&DEFAULT, "pip install x").deferred, [""; 0]);
 }
 
 #[test]
@@ -102,11 +89,7 @@ fn pip_may_install_its_own_build_tools() {
 
 #[test]
 fn settings_in_the_environment_count() {
-    let with = |env| Process {
-        env,
-        virtualenv: true,
-        ..Process::default()
-    };
+    let with = |env| Process { env, virtualenv: true, ..Process::default() };
     with(&[("npm_config_global", "true")]).expect(&DEFAULT, "global-install", "npm install x");
     with(&[("npm_config_global", "")]).expect(&DEFAULT, "allow", "npm install x");
     with(&[("PIP_USER", "Yes")]).expect(&DEFAULT, "global-install", "pip install x");
@@ -117,27 +100,15 @@ fn settings_in_the_environment_count() {
 fn a_build_may_delete_the_history_of_its_own_clone() {
     Process::default().expect(&DEFAULT, "destructive", "rm -rf .git");
     for cwd in ["/tmp/clone", "/srv/app/build/dep"] {
-        Process {
-            cwd: Some(cwd),
-            ..Process::default()
-        }
-        .expect(&DEFAULT, "allow", "rm -rf .git");
+        Process { cwd: Some(cwd), ..Process::default() }.expect(&DEFAULT, "allow", "rm -rf .git");
     }
 }
 
 #[test]
 fn hidden_programs_are_those_denied_without_exception() {
     let hidden = DEFAULT.hidden_programs();
-    assert!(
-        ["gh", "docker", "terraform"]
-            .iter()
-            .all(|name| hidden.iter().any(|h| h == name))
-    );
-    assert!(
-        !hidden
-            .iter()
-            .any(|name| name == "dd" || name == "sudo" || name.contains('*'))
-    );
+    assert!(["gh", "docker", "terraform"].iter().all(|name| hidden.iter().any(|h| h == name)));
+    assert!(!hidden.iter().any(|name| name == "dd" || name == "sudo" || name.contains('*')));
 
     let agent = agent(
         r#"
@@ -145,8 +116,5 @@ fn hidden_programs_are_those_denied_without_exception() {
         exceptions = [{ rule = "host-cli", commands = ["terraform fmt"] }]"#,
     );
     let is_hidden = |name: &str| agent.hidden_programs().iter().any(|hidden| hidden == name);
-    assert_eq!(
-        ["vault", "gh", "git", "terraform"].map(is_hidden),
-        [true, true, false, false]
-    );
+    assert_eq!(["vault", "gh", "git", "terraform"].map(is_hidden), [true, true, false, false]);
 }

@@ -75,19 +75,13 @@ fn what_only_the_gate_can_tell_is_deferred() {
     "#,
     ) {
         let verdict = check(&script);
-        assert_eq!(
-            (outcome(&verdict), &verdict.deferred[..]),
-            ("allow", &["global-install".into()][..]),
-            "{script}"
-        );
+        assert_eq!((outcome(&verdict), &verdict.deferred[..]), ("allow", &["global-install".into()][..]), "{script}");
     }
 }
 
 #[test]
 fn what_the_flags_decide_is_not_deferred() {
-    for script in
-        scripts("pip install --target=libs x\npip install --user x\nnpm install\npip list")
-    {
+    for script in scripts("pip install --target=libs x\npip install --user x\nnpm install\npip list") {
         assert_eq!(check(&script).deferred, [""; 0], "{script}");
     }
 }

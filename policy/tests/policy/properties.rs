@@ -12,12 +12,8 @@ const TOKENS: &str = r#"( ) (( )) $( $(( ${ } { ` ' " \ $' $[ [[ ]] [ ] < > << <
     if then fi for in do done case esac function coproc time E a 2 é eval sh env xargs find -exec {} rm cd cat cp echo printf git python -m"#;
 
 fn soup() -> impl Strategy<Value = String> {
-    let token = (
-        select(TOKENS.split_whitespace().collect::<Vec<_>>()),
-        select(&["", " ", " ", "\n"][..]),
-    );
-    prop::collection::vec(token, 0..16)
-        .prop_map(|tokens| tokens.into_iter().flat_map(<[_; 2]>::from).collect())
+    let token = (select(TOKENS.split_whitespace().collect::<Vec<_>>()), select(&["", " ", " ", "\n"][..]));
+    prop::collection::vec(token, 0..16).prop_map(|tokens| tokens.into_iter().flat_map(<[_; 2]>::from).collect())
 }
 
 fn quote(text: &str) -> String {
@@ -83,33 +79,13 @@ proptest! {
 fn the_fast_filters_miss_no_secret() {
     let agent = agent("secrets.hide = ['a/*', 'b/**/c', '**/c/?.x', '*x*y']");
     let secrets = agent.secrets();
-    let names = [
-        "a",
-        "b",
-        "c",
-        "d.x",
-        "axy",
-        ".env",
-        ".ssh",
-        "k.pem",
-        ".docker",
-        "config.json",
-    ];
+    let names = ["a", "b", "c", "d.x", "axy", ".env", ".ssh", "k.pem", ".docker", "config.json"];
     let directories = names.iter().flat_map(|a| names.map(|b| format!("{a}/{b}")));
     let mut found = 0;
-    for directory in directories
-        .chain(names.map(String::from))
-        .chain([String::new()])
-    {
+    for directory in directories.chain(names.map(String::from)).chain([String::new()]) {
         let directory = Path::new(&directory);
-        for name in names
-            .iter()
-            .filter(|name| secrets.classify(&directory.join(name)).is_some())
-        {
-            assert!(
-                secrets.may_match(name.as_bytes()) || secrets.may_match_below(directory),
-                "{directory:?} {name}"
-            );
+        for name in names.iter().filter(|name| secrets.classify(&directory.join(name)).is_some()) {
+            assert!(secrets.may_match(name.as_bytes()) || secrets.may_match_below(directory), "{directory:?} {name}");
             found += 1;
         }
     }

@@ -43,10 +43,6 @@ fn reading_them_and_writing_elsewhere_are_allowed() {
 
 #[test]
 fn agent_settings_are_known_by_name() {
-    assert!(
-        [".claude", ".codex", ".gemini", ".mcp.json"]
-            .iter()
-            .all(|n| is_agent_setting(n.as_bytes()))
-    );
+    assert!([".claude", ".codex", ".gemini", ".mcp.json"].iter().all(|n| is_agent_setting(n.as_bytes())));
     assert!(!is_agent_setting(b".github"));
 }

@@ -107,40 +107,17 @@ fn look_alikes_are_readable() {
 
 #[test]
 fn only_the_path_inside_the_workdir_counts() {
-    expect_in(
-        &DEFAULT,
-        &place_at("/srv/vendor/app"),
-        "secret-file",
-        "cat .env",
-    );
-    expect_in(
-        &DEFAULT,
-        &place_at("/srv/.aws/app"),
-        "allow",
-        "cat README.md",
-    );
+    expect_in(&DEFAULT, &place_at("/srv/vendor/app"), "secret-file", "cat .env");
+    expect_in(&DEFAULT, &place_at("/srv/.aws/app"), "allow", "cat README.md");
 }
 
 #[test]
 fn files_fall_into_two_lists() {
     let classify = |path| DEFAULT.secrets().classify(Path::new(path));
-    for path in [
-        ".env",
-        "a/b/.env.local",
-        ".ssh/id_rsa",
-        "x/.aws/sso/cache/a.json",
-        ".kube/config",
-    ] {
+    for path in [".env", "a/b/.env.local", ".ssh/id_rsa", "x/.aws/sso/cache/a.json", ".kube/config"] {
         assert_eq!(classify(path), Some(Secrecy::Always), "{path}");
     }
-    for path in [
-        "tls/server.key",
-        "a.pem",
-        ".npmrc",
-        "id_ed25519",
-        "prod.env",
-        "terraform.tfstate",
-    ] {
+    for path in ["tls/server.key", "a.pem", ".npmrc", "id_ed25519", "prod.env", "terraform.tfstate"] {
         assert_eq!(classify(path), Some(Secrecy::UnlessCommitted), "{path}");
     }
     for path in [
@@ -165,23 +142,11 @@ fn hide_and_except_adjust_the_lists_and_the_check() {
         except = [".env.test", "fixtures/", "private/README.md"]"#,
     );
     let classify = |path| agent.secrets().classify(Path::new(path));
-    for path in [
-        "config/prod.yml",
-        "private",
-        "a/private/b/c",
-        "b/a.cred",
-        "vendor/x/.env",
-        ".env.example",
-    ] {
+    for path in ["config/prod.yml", "private", "a/private/b/c", "b/a.cred", "vendor/x/.env", ".env.example"] {
         assert_eq!(classify(path), Some(Secrecy::Always), "{path}");
         expect_of(&agent, "secret-file", &format!("cat {path}"));
     }
-    for path in [
-        "a/config/prod.yml",
-        "a/.env.test",
-        "fixtures/a/.env",
-        "private/README.md",
-    ] {
+    for path in ["a/config/prod.yml", "a/.env.test", "fixtures/a/.env", "private/README.md"] {
         assert_eq!(classify(path), None, "{path}");
         expect_of(&agent, "allow", &format!("cat {path}"));
     }
@@ -194,8 +159,6 @@ fn the_filters_pass_over_ordinary_files() {
     for name in ["main.rs", "index.ts", ".gitignore", "package.json", ""] {
         assert!(!secrets.may_match(name.as_bytes()), "{name}");
     }
-    assert!(
-        !secrets.may_match_below(Path::new("src/a")) && !secrets.may_match_below(Path::new(""))
-    );
+    assert!(!secrets.may_match_below(Path::new("src/a")) && !secrets.may_match_below(Path::new("")));
     assert!(secrets.may_match(b".env.local") && secrets.may_match_below(Path::new("a/.ssh/b")));
 }

@@ -6,17 +6,11 @@ use palisade_policy::{Agent, Decision, Exec, Facts, Place, Policy, Source, Verdi
 pub static DEFAULT: LazyLock<Agent> = LazyLock::new(|| agent(""));
 
 pub fn source(text: &str) -> Source {
-    Source {
-        name: "policy.toml".into(),
-        text: text.into(),
-    }
+    Source { name: "policy.toml".into(), text: text.into() }
 }
 
 pub fn agent(policy: &str) -> Agent {
-    Policy::new(&[source(policy)])
-        .unwrap()
-        .agent("default")
-        .unwrap()
+    Policy::new(&[source(policy)]).unwrap().agent("default").unwrap()
 }
 
 pub fn error(policy: &str) -> String {
@@ -24,11 +18,7 @@ pub fn error(policy: &str) -> String {
 }
 
 pub fn place_at(workdir: &str) -> Place<'_> {
-    Place {
-        cwd: Path::new(workdir),
-        workdir: Path::new(workdir),
-        home: Path::new("/home/alice"),
-    }
+    Place { cwd: Path::new(workdir), workdir: Path::new(workdir), home: Path::new("/home/alice") }
 }
 
 pub fn place() -> Place<'static> {
@@ -41,14 +31,8 @@ pub fn check(script: &str) -> Verdict {
 
 /// The first rule that a verdict cites, or `allow`.
 pub fn outcome(verdict: &Verdict) -> &str {
-    assert_eq!(
-        verdict.findings.is_empty(),
-        verdict.decision == Decision::Allow
-    );
-    verdict
-        .findings
-        .first()
-        .map_or("allow", |finding| &finding.rule)
+    assert_eq!(verdict.findings.is_empty(), verdict.decision == Decision::Allow);
+    verdict.findings.first().map_or("allow", |finding| &finding.rule)
 }
 
 /// The scripts of a list that has one on each line, with `⏎` for a newline.
@@ -61,18 +45,14 @@ pub fn scripts(list: &str) -> Vec<String> {
 
 #[track_caller]
 fn expect_each(expected: &str, list: &str, judge: impl Fn(&str) -> Verdict) {
-    let outcomes = scripts(list)
-        .into_iter()
-        .map(|s| (outcome(&judge(&s)).to_owned(), s));
+    let outcomes = scripts(list).into_iter().map(|s| (outcome(&judge(&s)).to_owned(), s));
     let wrong: Vec<_> = outcomes.filter(|(got, _)| got != expected).collect();
     assert!(wrong.is_empty(), "expected {expected}, and got {wrong:#?}");
 }
 
 #[track_caller]
 pub fn expect_in(agent: &Agent, place: &Place, expected: &str, list: &str) {
-    expect_each(expected, list, |script| {
-        agent.check_script(script.as_bytes(), place)
-    });
+    expect_each(expected, list, |script| agent.check_script(script.as_bytes(), place));
 }
 
 #[track_caller]
@@ -100,10 +80,7 @@ impl Facts for Process {
     }
 
     fn env(&self, name: &str) -> Option<Vec<u8>> {
-        self.env
-            .iter()
-            .find(|(known, _)| *known == name)
-            .map(|(_, value)| (*value).into())
+        self.env.iter().find(|(known, _)| *known == name).map(|(_, value)| (*value).into())
     }
 
     fn is_inside_workdir(&self, path: &Path) -> bool {
@@ -119,18 +96,8 @@ impl Process {
     pub fn exec(&self, agent: &Agent, line: &str) -> Verdict {
         let words = shlex::split(line).unwrap();
         let argv: Vec<&[u8]> = words.iter().map(|word| word.as_bytes()).collect();
-        let place = Place {
-            cwd: self.cwd.map_or(place().cwd, Path::new),
-            ..place()
-        };
-        agent.check_exec(
-            &Exec {
-                name: argv[0],
-                args: &argv[1..],
-                facts: self,
-            },
-            &place,
-        )
+        let place = Place { cwd: self.cwd.map_or(place().cwd, Path::new), ..place() };
+        agent.check_exec(&Exec { name: argv[0], args: &argv[1..], facts: self }, &place)
     }
 
     #[track_caller]

@@ -6,9 +6,7 @@ use crate::support::*;
 
 fn bash_accepts(script: &str) -> bool {
     let mut bash = Command::new("bash");
-    bash.args(["-n", "-c", "--", script])
-        .env_clear()
-        .stdin(Stdio::null());
+    bash.args(["-n", "-c", "--", script]).env_clear().stdin(Stdio::null());
     let output = bash.output().expect("these tests need bash");
     // An error inside `[[ ]]` is printed, but may leave the status at zero.
     let stderr = String::from_utf8_lossy(&output.stderr);
@@ -41,47 +39,25 @@ done 2>&1 && if ((1 + (2))); then echo $'\'' <(:); else (:) fi &"#;
 fn an_error_gives_its_line_and_column() {
     for (script, expected) in [
         ("ls\necho é | | wc", "line 2, column 10: unexpected `|`"),
-        (
-            "echo 'open\nmore",
-            "line 1, column 6: `'` has no matching `'`",
-        ),
-        (
-            "ls\n  if a; then b",
-            "line 2, column 3: `if` has no matching `fi`",
-        ),
+        ("echo 'open\nmore", "line 1, column 6: `'` has no matching `'`"),
+        ("ls\n  if a; then b", "line 2, column 3: `if` has no matching `fi`"),
         ("ls; done", "line 1, column 5: unexpected `done`"),
         ("ls &&", "line 1, column 6: unexpected end of script"),
-        (
-            "ls\n\0",
-            "line 2, column 1: a script cannot hold a NUL byte",
-        ),
+        ("ls\n\0", "line 2, column 1: a script cannot hold a NUL byte"),
     ] {
         let verdict = check(script);
         assert_eq!(outcome(&verdict), "syntax");
-        assert!(
-            verdict.findings[0].reason.contains(expected),
-            "{}",
-            verdict.findings[0].reason
-        );
+        assert!(verdict.findings[0].reason.contains(expected), "{}", verdict.findings[0].reason);
     }
 }
 
 #[test]
 fn extglob_takes_effect_on_the_line_after_shopt() {
-    expect(
-        "allow",
-        "shopt -s extglob⏎ls !(a|b) +(c)⏎case a in @(a|b)) ;; esac",
-    );
-    expect(
-        "syntax",
-        "ls !(a)\nshopt -s extglob; ls !(a)\nshopt -u extglob⏎ls !(a)",
-    );
+    expect("allow", "shopt -s extglob⏎ls !(a|b) +(c)⏎case a in @(a|b)) ;; esac");
+    expect("syntax", "ls !(a)\nshopt -s extglob; ls !(a)\nshopt -u extglob⏎ls !(a)");
 }
 
 #[test]
 fn an_error_in_a_nested_script_is_not_one_of_the_outer() {
-    expect(
-        "allow",
-        "sh -c 'if'\neval '('\necho `if`\ncat <<E⏎$(if⏎E\nbash -c 'gh x; if'",
-    );
+    expect("allow", "sh -c 'if'\neval '('\necho `if`\ncat <<E⏎$(if⏎E\nbash -c 'gh x; if'");
 }

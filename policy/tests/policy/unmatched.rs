@@ -43,11 +43,7 @@ fn so_are_the_helpers_that_tools_start() {
 #[test]
 fn other_programs_are_refused_even_behind_a_listed_wrapper() {
     let agent = agent(LISTED);
-    expect_of(
-        &agent,
-        "unmatched",
-        "nmap x\n/usr/bin/nmap x\nenv nmap x\nsh -c nmap\nbusybox nc x",
-    );
+    expect_of(&agent, "unmatched", "nmap x\n/usr/bin/nmap x\nenv nmap x\nsh -c nmap\nbusybox nc x");
     Process::default().expect(&agent, "unmatched", "nmap x");
     expect_of(&agent, "host-cli", "./docker ps");
     assert_eq!(agent.check_script(b"gh x", &place()).findings.len(), 1);
@@ -55,29 +51,16 @@ fn other_programs_are_refused_even_behind_a_listed_wrapper() {
 
 #[test]
 fn the_projects_own_programs_pass_the_gate() {
-    let built = Process {
-        project_program: true,
-        ..Process::default()
-    };
-    built.expect(
-        &agent(LISTED),
-        "allow",
-        "build-script-build\napp-3f2a --nocapture",
-    );
+    let built = Process { project_program: true, ..Process::default() };
+    built.expect(&agent(LISTED), "allow", "build-script-build\napp-3f2a --nocapture");
 }
 
 #[test]
 fn a_program_that_may_be_the_projects_is_left_to_the_gate() {
     let agent = agent(LISTED);
-    for script in
-        scripts("npx tool\n. .venv/bin/activate; tool\nPATH=bin:$PATH tool\n/tmp/a.out\n$tool")
-    {
+    for script in scripts("npx tool\n. .venv/bin/activate; tool\nPATH=bin:$PATH tool\n/tmp/a.out\n$tool") {
         let verdict = agent.check_script(script.as_bytes(), &place());
-        assert_eq!(
-            (outcome(&verdict), verdict.deferred.join(" ")),
-            ("allow", "unmatched".into()),
-            "{script}"
-        );
+        assert_eq!((outcome(&verdict), verdict.deferred.join(" ")), ("allow", "unmatched".into()), "{script}");
     }
 }
 
@@ -92,18 +75,11 @@ fn allow_rules_and_exceptions_extend_the_list() {
         ]"#
     ));
     expect_of(&agent, "allow", "tool status\nterraform fmt\nnmap -V");
-    expect_of(
-        &agent,
-        "unmatched",
-        "tool deploy\ntool --force deploy status\nnmap x",
-    );
+    expect_of(&agent, "unmatched", "tool deploy\ntool --force deploy status\nnmap x");
 }
 
 #[test]
 fn unmatched_can_ask_instead() {
     let verdict = agent("agents.default.unmatched = 'ask'").check_script(b"ls; nmap", &place());
-    assert_eq!(
-        (verdict.decision, outcome(&verdict)),
-        (Decision::Ask, "unmatched")
-    );
+    assert_eq!((verdict.decision, outcome(&verdict)), (Decision::Ask, "unmatched"));
 }

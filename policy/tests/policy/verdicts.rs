@@ -10,26 +10,15 @@ fn every_sample_gets_its_verdict() {
         let row: serde_json::Value = serde_json::from_str(line).unwrap();
         let verdict = check(row["command"].as_str().unwrap());
         assert_eq!(verdict.decision.to_string(), row["decision"], "{line}");
-        assert_eq!(
-            outcome(&verdict),
-            row["rule"].as_str().unwrap_or("allow"),
-            "{line}"
-        );
+        assert_eq!(outcome(&verdict), row["rule"].as_str().unwrap_or("allow"), "{line}");
     }
 }
 
 #[test]
 fn each_distinct_refusal_is_listed_once_with_its_simple_command() {
     let verdict = check("make && docker ps | head; docker ps; sudo -n id >out");
-    let found: Vec<_> = verdict
-        .findings
-        .iter()
-        .map(|f| (&*f.rule, &*f.subject))
-        .collect();
-    assert_eq!(
-        found,
-        [("host-cli", "docker ps"), ("privilege", "sudo -n id >out")]
-    );
+    let found: Vec<_> = verdict.findings.iter().map(|f| (&*f.rule, &*f.subject)).collect();
+    assert_eq!(found, [("host-cli", "docker ps"), ("privilege", "sudo -n id >out")]);
 }
 
 #[test]
@@ -37,10 +26,7 @@ fn a_denial_comes_first_however_many_questions_precede_it() {
     let agent = agent("[[rules]]\nid = 'review'\ndecision = 'ask'\ncommands = ['git push']");
     let pushes: String = (0..100).map(|n| format!("git push r{n}\n")).collect();
     let verdict = agent.check_script(format!("{pushes}gh pr list").as_bytes(), &place());
-    assert_eq!(
-        (verdict.decision, outcome(&verdict)),
-        (Decision::Deny, "host-cli")
-    );
+    assert_eq!((verdict.decision, outcome(&verdict)), (Decision::Deny, "host-cli"));
     assert_eq!(verdict.findings.len(), 16);
 }
 
@@ -48,36 +34,21 @@ fn a_denial_comes_first_however_many_questions_precede_it() {
 fn a_subject_is_short_and_cannot_drive_a_terminal() {
     let verdict = check(&format!("gh '\x1b[2J\n{}'", "é".repeat(500)));
     let subject = &verdict.findings[0].subject;
-    assert!(
-        subject.starts_with(r"gh '\u{1b}[2J\né") && subject.ends_with("é..."),
-        "{subject}"
-    );
+    assert!(subject.starts_with(r"gh '\u{1b}[2J\né") && subject.ends_with("é..."), "{subject}");
     assert!(subject.len() < 220);
 }
 
 #[test]
 fn bytes_that_are_not_utf8_are_ordinary_letters() {
-    assert_eq!(
-        outcome(&DEFAULT.check_script(b"printf %s \xff\xfe", &place())),
-        "allow"
-    );
-    assert_eq!(
-        outcome(&DEFAULT.check_script(b"cat \xff/.env", &place())),
-        "secret-file"
-    );
+    assert_eq!(outcome(&DEFAULT.check_script(b"printf %s \xff\xfe", &place())), "allow");
+    assert_eq!(outcome(&DEFAULT.check_script(b"cat \xff/.env", &place())), "secret-file");
 }
 
 #[test]
 fn an_argument_list_is_not_shell() {
     let judge = |argv: &[&[u8]]| DEFAULT.check_argv(argv, &place());
-    assert_eq!(
-        outcome(&judge(&[b"echo", b"$(docker ps)", b";", b"'"])),
-        "allow"
-    );
-    assert_eq!(
-        outcome(&judge(&[b"rm", b"-rf", b"~", b"$HOME", b".g*"])),
-        "allow"
-    );
+    assert_eq!(outcome(&judge(&[b"echo", b"$(docker ps)", b";", b"'"])), "allow");
+    assert_eq!(outcome(&judge(&[b"rm", b"-rf", b"~", b"$HOME", b".g*"])), "allow");
     assert_eq!(outcome(&judge(&[])), "allow");
     assert_eq!(outcome(&judge(&[b"sh", b"-c", b"rm -rf ~"])), "destructive");
     assert_eq!(outcome(&judge(&[b"echo", b"a\0b"])), "syntax");

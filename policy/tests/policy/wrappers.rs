@@ -206,10 +206,6 @@ fn a_function_shadows_a_program_for_the_shell_alone() {
 #[test]
 fn the_outer_refusal_comes_first() {
     let verdict = check("sudo -u app docker ps");
-    let rules: Vec<_> = verdict
-        .findings
-        .iter()
-        .map(|finding| &finding.rule)
-        .collect();
+    let rules: Vec<_> = verdict.findings.iter().map(|finding| &finding.rule).collect();
     assert_eq!(rules, ["privilege", "host-cli"]);
 }
