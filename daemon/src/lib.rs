@@ -8,8 +8,11 @@ pub mod kernel;
 pub mod server;
 pub mod supervisor;
 
+mod gate;
+mod guard;
 mod jail;
 mod messages;
+mod paths;
 #[allow(unsafe_code)]
 mod sys;
 mod wait;

@@ -27,6 +27,8 @@ pub struct SessionKey {
     pub profile: Profile,
     /// The caller's `HOME`.
     pub home: Option<String>,
+    /// The caller's `XDG_CONFIG_HOME`.
+    pub config_home: Option<String>,
 }
 
 /// The daemon's first message to a supervisor.
@@ -76,6 +78,8 @@ pub enum ToInit {
 /// Supervisor to keeper.
 #[derive(Serialize, Deserialize)]
 pub enum ToKeeper {
+    /// Before the launch: puts the command behind the gate.
+    Gate,
     /// Comes with the descriptors that it lists.
     Launch(Launch),
     /// For the command's process group.
@@ -98,6 +102,8 @@ pub struct Launch {
 /// Keeper to supervisor.
 #[derive(Serialize, Deserialize)]
 pub enum FromKeeper {
+    /// Comes with the gate's listener.
+    Gated,
     Failed(String),
     /// The command's first process ended. `alone` says that it left no other.
     Ended {

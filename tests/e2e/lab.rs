@@ -117,12 +117,42 @@ impl Lab {
         self.outside(probe).ok();
     }
 
+    /// A command that runs `script` without showing its text to the check.
+    pub fn unchecked(&self, script: &str) -> String {
+        self.write("probe.sh", script);
+        "bash probe.sh".into()
+    }
+
     /// Writes a file, at a path relative to the workdir.
     pub fn write(&self, path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> PathBuf {
         let path = self.work.join(path);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(&path, contents).unwrap();
         path
+    }
+
+    /// Writes a program that leaves the file `marker` in the workdir, and returns its path.
+    pub fn stub(&self, path: impl AsRef<Path>) -> PathBuf {
+        // By another process: a file that this one had open for writing could be busy at `execve`.
+        let path = self.work.join(path);
+        let script = r#"mkdir -p "${1%/*}"; printf '#!/bin/sh\necho "$0" >> %s/marker\n' "$PWD" > "$1"; chmod +x "$1""#;
+        self.command("bash").args(["-c", script, "-"]).arg(&path).ran().ok();
+        path
+    }
+
+    /// Makes the workdir a repository, and commits what `setup` puts there.
+    pub fn repository(&self, setup: &str) {
+        self.write("../.gitconfig", "[user]\nname = Alice\nemail = alice@example.com\n[init]\ndefaultBranch = main\n");
+        self.outside(&format!("set -e; git init -q; echo one > file\n{setup}\ngit add -A; git commit -qm first")).ok();
+    }
+
+    /// The rules that a command met, and its result.
+    pub fn blocked(&self, script: &str) -> (Vec<String>, Value) {
+        let result = self.json(script);
+        let rules = result["blocked"].as_array().unwrap_or_else(|| panic!("{result}")).iter();
+        let mut rules: Vec<_> = rules.map(|blocked| blocked["rule"].as_str().unwrap().to_owned()).collect();
+        rules.dedup();
+        (rules, result)
     }
 
     pub fn read(&self, path: impl AsRef<Path>) -> String {

@@ -13,6 +13,10 @@ pub enum Response {
     Notice {
         text: String,
     },
+    /// A long first walk of the workdir has seen this many files.
+    Progress {
+        files: u64,
+    },
     /// A refusal, as it happens, if standard error is attached. The result lists it again.
     Blocked(Blocked),
     Result(Box<Outcome>),
@@ -24,7 +28,7 @@ pub enum Response {
 impl Response {
     /// Whether this is the last answer to its request.
     pub fn is_final(&self) -> bool {
-        !matches!(self, Self::Notice { .. } | Self::Blocked(_))
+        !matches!(self, Self::Notice { .. } | Self::Progress { .. } | Self::Blocked(_))
     }
 }
 

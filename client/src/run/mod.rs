@@ -7,7 +7,7 @@ mod output;
 mod signals;
 
 use std::env;
-use std::io;
+use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
 
@@ -92,6 +92,10 @@ fn follow(daemon: &mut Channel, signals: &mut Signals) -> Result<Box<Outcome>> {
                 Response::Error(failure) => bail!(failure),
                 Response::Blocked(blocked) => print::aside(blocked),
                 Response::Notice { text } => print::aside(format_args!("palisade: {}", one_line(&text))),
+                Response::Progress { files } if io::stderr().is_terminal() => {
+                    print::aside(format_args!("palisade: looking for secrets in the workdir, {files} files so far"));
+                }
+                Response::Progress { .. } => {}
                 other => bail!("the daemon answered {other:?}; upgrade it"),
             }
         }

@@ -22,7 +22,20 @@ use crate::wait::readable;
 pub fn main(mut supervisor: Channel) -> Result<()> {
     nix::sys::prctl::set_child_subreaper(true)?;
     let children = child_signals()?;
-    let Ok(ToKeeper::Launch(launch)) = supervisor.receive() else { return Ok(()) };
+    let launch = loop {
+        match supervisor.receive() {
+            Ok(ToKeeper::Gate) => match sys::listen(&crate::gate::filter::program()?) {
+                Ok(listener) => supervisor.send(&FromKeeper::Gated, &[listener.as_fd()])?,
+                Err(error) => {
+                    let why =
+                        format!("cannot install the gate's seccomp listener: {error}. {}", crate::kernel::SECCOMP_FIX);
+                    return Ok(supervisor.send(&FromKeeper::Failed(why), &[])?);
+                }
+            },
+            Ok(ToKeeper::Launch(launch)) => break launch,
+            _ => return Ok(()),
+        }
+    };
     let fds = supervisor.take_fds(launch.fds.len())?;
     let command = match spawn(launch, fds) {
         Ok(command) => command,
@@ -37,7 +50,7 @@ pub fn main(mut supervisor: Channel) -> Result<()> {
                         let _ = kill(pid, Signal::SIGTERM).and(kill(pid, Signal::SIGCONT));
                     }
                 }
-                ToKeeper::Launch(_) => bail!("a keeper runs one command"),
+                ToKeeper::Gate | ToKeeper::Launch(_) => bail!("a keeper runs one command"),
             }
         }
         let [message, child] = readable([Some(supervisor.as_fd()), Some(children.as_fd())], None)?;
@@ -76,10 +89,17 @@ fn spawn(launch: Launch, fds: Vec<OwnedFd>) -> Result<Pid> {
     let cwd = launch.cwd.as_path();
     std::env::set_current_dir(cwd).with_context(|| format!("cannot enter {} in the jail", cwd.display()))?;
     umask(Mode::from_bits_truncate(launch.umask));
-    setrlimit(Resource::Nofile, Rlimit { current: launch.open_files, ..getrlimit(Resource::Nofile) })?;
+    if let current @ Some(_) = launch.open_files {
+        setrlimit(Resource::Nofile, Rlimit { current, ..getrlimit(Resource::Nofile) })?;
+    }
 
     let mut actions = PosixSpawnFileActions::init()?;
-    actions.add_open(0, "/dev/null", OFlag::O_RDONLY, Mode::empty())?;
+    // A keeper's own streams are the host's /dev/null, which must not enter the jail.
+    for (number, access) in [(0, OFlag::O_RDONLY), (1, OFlag::O_WRONLY), (2, OFlag::O_WRONLY)] {
+        if !launch.fds.contains(&number) {
+            actions.add_open(number, "/dev/null", access, Mode::empty())?;
+        }
+    }
     // Above every target, so that no `dup2` overwrites a source that is still needed.
     let floor = launch.fds.iter().max().map_or(0, |highest| highest + 1);
     let sources = fds.iter().map(|fd| fcntl_dupfd_cloexec(fd, floor)).collect::<Result<Vec<_>, _>>()?;

@@ -6,7 +6,7 @@
 
 mod confine;
 mod keeper;
-mod syscalls;
+pub(crate) mod syscalls;
 mod tree;
 
 use std::collections::HashMap;

@@ -74,9 +74,9 @@ const ALLOWED: &[c_long] = &[
 ];
 
 #[cfg(target_arch = "x86_64")]
-const RENAMEAT: c_long = SYS_renameat;
+pub const RENAMEAT: c_long = SYS_renameat;
 #[cfg(target_arch = "aarch64")]
-const RENAMEAT: c_long = 38;
+pub const RENAMEAT: c_long = 38;
 
 /// The older forms, which newer architectures never had.
 #[cfg(target_arch = "x86_64")]
@@ -99,19 +99,25 @@ const PRIVILEGED: &[c_long] = &[
     SYS_settimeofday, SYS_clock_settime, SYS_reboot,
 ];
 
-/// Calls that set a file's mode, and which argument holds it.
-const SET_MODE: &[(c_long, u8)] = &[
+/// Calls that change a file's mode, and which argument holds it.
+const CHMOD: &[(c_long, u8)] = &[
     (SYS_fchmod, 1),
     (SYS_fchmodat, 2),
     (SYS_fchmodat2, 2),
-    (SYS_mknodat, 2),
-    (SYS_openat, 3),
     #[cfg(target_arch = "x86_64")]
     (SYS_chmod, 1),
+];
+/// The same for calls that make a file.
+const CREATE: &[(c_long, u8)] = &[
+    (SYS_mknodat, 2),
     #[cfg(target_arch = "x86_64")]
     (SYS_mknod, 1),
     #[cfg(target_arch = "x86_64")]
     (SYS_creat, 1),
+];
+/// Here the mode is whatever was in the register, unless the flags before it make a file.
+const OPEN: &[(c_long, u8)] = &[
+    (SYS_openat, 3),
     #[cfg(target_arch = "x86_64")]
     (SYS_open, 2),
 ];
@@ -141,27 +147,21 @@ fn forbidden() -> Result<Rules> {
         forbid(SYS_ioctl, vec![compare(1, SeccompCmpOp::Eq, request as u32)?])?;
     }
     // A set-id file left in the workdir would lend the caller's rights to any user of the host.
-    for &(call, mode) in SET_MODE {
-        for bit in [S_ISUID, S_ISGID] {
-            if is_open(call) {
-                // The mode is whatever was in the register unless the flags before it create a file.
-                for creates in [O_CREAT, O_TMPFILE] {
-                    forbid(call, vec![has_bits(mode - 1, creates as u32)?, has_bits(mode, bit)?])?;
-                }
-            } else {
-                forbid(call, vec![has_bits(mode, bit)?])?;
+    // The gate decides on a `chmod g+s`, which is harmless on a directory.
+    for &(call, mode) in CHMOD {
+        forbid(call, vec![has_bits(mode, S_ISUID)?])?;
+    }
+    for bit in [S_ISUID, S_ISGID] {
+        for &(call, mode) in CREATE {
+            forbid(call, vec![has_bits(mode, bit)?])?;
+        }
+        for &(call, mode) in OPEN {
+            for creates in [O_CREAT, O_TMPFILE] {
+                forbid(call, vec![has_bits(mode - 1, creates as u32)?, has_bits(mode, bit)?])?;
             }
         }
     }
     Ok(rules)
-}
-
-fn is_open(call: c_long) -> bool {
-    #[cfg(target_arch = "x86_64")]
-    if call == SYS_open {
-        return true;
-    }
-    call == SYS_openat
 }
 
 /// Other families either ignore the network namespace, as vsock does, or only add kernel code to
@@ -177,7 +177,7 @@ fn foreign_sockets() -> Result<Rules> {
     Ok([(SYS_socket, rules.clone()), (SYS_socketpair, rules)].into())
 }
 
-fn has_bits(argument: u8, bits: u32) -> Result<SeccompCondition> {
+pub fn has_bits(argument: u8, bits: u32) -> Result<SeccompCondition> {
     compare(argument, SeccompCmpOp::MaskedEq(bits.into()), bits)
 }
 
@@ -186,6 +186,6 @@ fn compare(argument: u8, operator: SeccompCmpOp, value: u32) -> Result<SeccompCo
     SeccompCondition::new(argument, SeccompCmpArgLen::Dword, operator, value.into())
 }
 
-fn compile(rules: Rules, otherwise: SeccompAction, matched: SeccompAction) -> Result<BpfProgram> {
+pub fn compile(rules: Rules, otherwise: SeccompAction, matched: SeccompAction) -> Result<BpfProgram> {
     SeccompFilter::new(rules, otherwise, matched, std::env::consts::ARCH.try_into()?)?.try_into()
 }

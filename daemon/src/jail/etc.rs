@@ -4,6 +4,8 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use super::plan::GIT_VIEW;
+
 /// Entries that hold no credential and say nothing of other users.
 const SHARED: &[&str] = &[
     // The loader, locales, time and the system's name.
@@ -114,6 +116,7 @@ pub fn generated(account: &Account) -> impl Iterator<Item = (PathBuf, Vec<u8>)> 
     [
         ("passwd", passwd),
         ("group", groups),
+        ("gitconfig", format!("[include]\npath = {GIT_VIEW}/config\n")),
         ("hostname", format!("{host}\n")),
         ("hosts", format!("127.0.0.1 localhost\n127.0.1.1 {host}\n::1 localhost ip6-localhost ip6-loopback\n")),
         ("resolv.conf", "nameserver 127.0.0.1\n".to_owned()),

@@ -1,12 +1,14 @@
 //! The jail, from outside: its namespaces, its root and its init.
 
+mod backstage;
 mod build;
 mod etc;
 pub mod mounts;
 pub mod plan;
 mod system_view;
 
-use std::io::{self, Read};
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -18,9 +20,11 @@ use std::thread;
 use anyhow::{Context, Result, anyhow};
 use nix::sched::{CloneFlags, unshare};
 use palisade_protocol::Channel;
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 use rustix::mount::{MountPropagationFlags, mount_change};
 use rustix::process::{Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, pidfd_open, pidfd_send_signal, waitid};
 
+pub use backstage::Backstage;
 pub use etc::Account;
 pub use system_view::SystemView;
 
@@ -29,9 +33,14 @@ use crate::{INIT_ROLE, kernel, sys, this_program};
 use build::Root;
 use plan::Plan;
 
+pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// A git that was built for another prefix finds this through GIT_CONFIG_SYSTEM.
+pub const GIT_SYSTEM_CONFIG: &str = "/etc/gitconfig";
+
 pub struct Jail {
     /// The jail's `/`.
     pub root: OwnedFd,
+    pub backstage: Backstage,
     init: Mutex<Channel>,
     init_process: OwnedFd,
     keepers: AtomicU64,
@@ -92,9 +101,18 @@ impl Jail {
         // Init loads its libraries from the host's root, so that must stay until it speaks.
         init.receive::<Stage>().context("the jail's init did not start")??;
         let root = root.enter().context("cannot enter the jail's root")?;
+        let backstage = Backstage::new(&root).context("cannot mount the supervisor's own directory")?;
         init.send(&ToInit::Confine { writable: plan.writable().map(Into::into).collect() }, &[])?;
         init.receive::<Stage>().context("the jail's init died while confining itself")??;
-        Ok(Self { root, init: Mutex::new(init), init_process, keepers: 0.into(), is_destroyed: false.into(), errands })
+        Ok(Self {
+            root,
+            backstage,
+            init: Mutex::new(init),
+            init_process,
+            keepers: 0.into(),
+            is_destroyed: false.into(),
+            errands,
+        })
     }
 
     /// Runs `errand` in the jail's mount and network namespaces, with the capabilities to change
@@ -125,10 +143,15 @@ impl Jail {
     }
 
     /// Kills init, and with it the whole namespace.
-    pub fn destroy(&self) {
+    pub fn kill(&self) {
         self.is_destroyed.store(true, Ordering::Relaxed);
-        // These fail only if init is already gone.
+        // It fails only if init is already gone.
         let _ = pidfd_send_signal(&self.init_process, Signal::KILL);
+    }
+
+    /// The same, and waits until no process is left.
+    pub fn destroy(&self) {
+        self.kill();
         let _ = waitid(WaitId::PidFd(self.init_process.as_fd()), WaitIdOptions::EXITED);
     }
 
@@ -144,4 +167,13 @@ impl Jail {
     fn tell(&self, message: &ToInit, fd: BorrowedFd) -> io::Result<()> {
         self.init.lock().expect("no thread panics with it held").send(message, &[fd])
     }
+}
+
+/// A file in memory for a command to read, which nothing can change.
+pub fn sealed_file(contents: &[u8]) -> io::Result<OwnedFd> {
+    let mut file = File::from(memfd_create("palisade", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
+    file.write_all(contents)?;
+    file.rewind()?;
+    fcntl_add_seals(&file, SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK | SealFlags::SEAL)?;
+    Ok(file.into())
 }

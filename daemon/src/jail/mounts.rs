@@ -50,6 +50,12 @@ pub fn mask() -> io::Result<OwnedFd> {
     bind(open_exactly(CWD, Path::new("/dev/null"), OFlags::PATH)?, Access::Read)
 }
 
+/// A detached directory that can be neither entered nor changed.
+pub fn closed_directory() -> io::Result<OwnedFd> {
+    let directory = fresh("tmpfs", &[("mode", "0")])?;
+    sys::restrict_mount(directory.as_fd(), MountAttrFlags::MOUNT_ATTR_RDONLY, false).map(|()| directory)
+}
+
 /// A new, detached file system.
 pub fn fresh(kind: &str, options: &[(&str, &str)]) -> io::Result<OwnedFd> {
     let context = fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;

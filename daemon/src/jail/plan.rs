@@ -4,9 +4,8 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use palisade_policy::Profile;
-
 use super::etc;
+use crate::guard::repository::linked_work_trees;
 
 /// Host directories that every jail can read.
 pub const SYSTEM: &[&str] = &[
@@ -43,6 +42,10 @@ const LINKS: &[(&str, &str)] = &[
 ];
 /// Where the jail reads the output of background jobs.
 pub const JOB_LOGS: &str = "/run/palisade/jobs";
+/// The git config that the supervisor keeps for the jail.
+pub const GIT_VIEW: &str = "/run/palisade/git";
+/// Where the supervisor's own mounts are, under a cover.
+pub const BACKSTAGE: &str = "/run/palisade/private";
 
 #[derive(Debug, PartialEq)]
 pub enum Step {
@@ -102,7 +105,10 @@ pub enum Access {
 pub struct Spec<'a> {
     pub account: &'a etc::Account,
     pub workdir: &'a Path,
-    pub profile: Profile,
+    /// The git directory of a linked worktree or submodule.
+    pub outer_git: Option<&'a Path>,
+    /// What the profile allows in those.
+    pub access: Access,
     /// The private HOME, in the store.
     pub private_home: &'a Path,
     /// The session's own directory, in the store.
@@ -125,10 +131,17 @@ impl Plan {
             plan.bind(Source::Store(spec.scratch.join(name)), path, Access::Write);
         }
         plan.bind(Source::Store(spec.scratch.join("jobs")), JOB_LOGS, Access::Read);
+        plan.bind(Source::Store(spec.scratch.join("git")), GIT_VIEW, Access::Read);
+        plan.steps.push(Step::Cover(BACKSTAGE.into()));
         // HOME may lie in /tmp, and the workdir in either.
         plan.bind(Source::Store(spec.private_home.into()), &spec.account.home, Access::Write);
-        let access = if spec.profile == Profile::ReadOnly { Access::Read } else { Access::Write };
-        plan.bind(Source::Host(spec.workdir.into()), spec.workdir, access);
+        if let Some(git) = spec.outer_git {
+            plan.bind(Source::Host(git.into()), git, spec.access);
+            // Some keep their worktrees inside a bare repository.
+            let others = linked_work_trees(git).into_iter().filter(|top| top.starts_with(git) && top != spec.workdir);
+            plan.steps.extend(others.map(Step::Cover));
+        }
+        plan.bind(Source::Host(spec.workdir.into()), spec.workdir, spec.access);
         plan
     }
 
@@ -231,13 +244,14 @@ fn is_public(file: &fs::Metadata) -> bool {
 mod tests {
     use super::*;
 
-    fn writable(profile: Profile) -> Vec<PathBuf> {
+    fn writable(access: Access) -> Vec<PathBuf> {
         let account =
             etc::Account { uid: 1000, gid: 1000, name: "user".into(), group: "user".into(), home: "/home/user".into() };
         let plan = Plan::new(&Spec {
             account: &account,
             workdir: Path::new("/srv/app"),
-            profile,
+            outer_git: None,
+            access,
             private_home: Path::new("home"),
             scratch: Path::new("scratch"),
             reserved: &[],
@@ -248,7 +262,7 @@ mod tests {
     #[test]
     fn the_workdir_is_the_only_host_directory_that_a_profile_can_make_writable() {
         let private = ["/proc", "/tmp", "/var/tmp", "/home/user"].map(PathBuf::from);
-        assert_eq!(writable(Profile::ReadOnly), private);
-        assert_eq!(writable(Profile::Edit), [&private[..], &["/srv/app".into()]].concat());
+        assert_eq!(writable(Access::Read), private);
+        assert_eq!(writable(Access::Write), [&private[..], &["/srv/app".into()]].concat());
     }
 }

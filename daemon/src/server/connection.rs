@@ -14,6 +14,7 @@ use super::session::Session;
 use crate::messages::{Order, SESSION_ENDED, SessionKey};
 
 const MAX_NAME_BYTES: usize = 128;
+const MAX_PATH_BYTES: usize = 4096;
 
 struct Connection {
     daemon: Rc<Daemon>,
@@ -137,12 +138,12 @@ impl Connection {
             return Err(bad(format!("a session's name must be 1 to {MAX_NAME_BYTES} bytes long")));
         }
         let agent = target.agent.as_deref().unwrap_or("default");
-        let home = target.env.get("HOME");
-        if agent.len() > MAX_NAME_BYTES
-            || target.workdir.0.len().max(home.map_or(0, String::len)) > libc::PATH_MAX as usize
-        {
-            return Err(bad("the agent's name, the workdir or HOME is too long".into()));
+        if agent.len() > MAX_NAME_BYTES || target.workdir.0.len() > MAX_PATH_BYTES {
+            return Err(bad("the agent's name or the workdir is too long".into()));
         }
+        let path = |name: &str| {
+            target.env.get(name).filter(|path| path.starts_with('/') && path.len() <= MAX_PATH_BYTES).cloned()
+        };
         self.daemon.refresh_policy();
         let widest =
             self.daemon.policy.borrow().policy.agent(agent).map_err(|error| forbidden(error.to_string()))?.profile();
@@ -162,7 +163,8 @@ impl Connection {
             workdir: target.workdir.clone(),
             name: target.session.clone(),
             profile,
-            home: home.cloned(),
+            home: path("HOME"),
+            config_home: path("XDG_CONFIG_HOME"),
         })
     }
 

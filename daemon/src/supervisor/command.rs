@@ -1,20 +1,20 @@
 //! One command, from request to result.
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use palisade_protocol::{Channel, EXIT_REFUSED, EXIT_TIMED_OUT, ErrorCode, Failure, Outcome, Run};
+use palisade_protocol::{Channel, EXIT_REFUSED, EXIT_TIMED_OUT, ErrorCode, Failure, Outcome, Response, Run};
 
-use super::running::{Report, Running};
-use super::script::{self, Cleared};
+use super::running::{Family, Report, Running};
 use super::session::Session;
 use super::streams::{Ends, Streams};
-use super::{environment, jobs};
+use super::{environment, jobs, script};
+use crate::gate::Gate;
 use crate::jail::Keeper;
-use crate::messages::{Launch, Status, ToKeeper};
+use crate::messages::{FromKeeper, Launch, Status, ToKeeper};
 
 pub fn run(
     session: &Arc<Session>,
@@ -28,25 +28,53 @@ pub fn run(
     session.ensure_current()?;
     let cwd = starting_directory(session, &run)?;
     let timeout = run.timeout.map(timeout).transpose()?;
-    let (streams, ends) = Streams::new(&run.attach, attached, run.stdin.take())?;
+    let (streams, mut ends) = Streams::new(&run.attach, attached, run.stdin.take())?;
     let mut report = Report { daemon, streams, blocked: Vec::new() };
     let mut outcome = Outcome::new(id, &cwd);
 
     match script::check(&session.agent, &session.place(&cwd), run.script.take(), run.argv.take())? {
         Err(refusal) => {
             (outcome.decision, outcome.exit_code) = (refusal.decision, EXIT_REFUSED);
-            refusal.blocked.into_iter().try_for_each(|blocked| report.refuse(blocked))?;
+            refusal.findings.into_iter().try_for_each(|finding| report.refuse(finding))?;
         }
         Ok(cleared) => {
-            let keeper = launch(session, spare.take(), cleared, &run, &cwd, ends)?;
-            let ended = Running::new(session, keeper, &mut report).wait(timeout)?;
+            let env = environment::build(&run.target.env, &session.account, &cwd);
+            let path = env.get("PATH").map_or(&[][..], |path| &path.0);
+            session.installed.lock().expect("no thread panics with it held").hide(
+                &session.agent,
+                &session.jail,
+                &session.workdir,
+                path,
+            )?;
+            let (argv, script) = cleared.into_parts();
+            ends.extend(script.map(|file| (3, file)));
+            let launch = Launch {
+                argv,
+                env,
+                cwd: cwd.as_path().into(),
+                umask: run.umask.unwrap_or(0o022),
+                open_files: session.open_files,
+                fds: ends.iter().map(|(number, _)| *number).collect(),
+            };
+
+            session.guard.enter(&mut |files| drop(report.daemon.send(&Response::Progress { files }, &[])))?;
+            let ran = start(session, spare, launch, ends).and_then(|mut family| {
+                let ended = Running::new(session, &mut family, &mut report).wait(timeout)?;
+                Ok((ended.is_job.then(|| jobs::adopt(session, &outcome.id, family)).transpose()?, ended))
+            });
+            let findings = session.guard.review();
+            if !matches!(ran, Ok((Some(_), _))) {
+                session.guard.leave();
+            }
+            findings?.into_iter().try_for_each(|finding| report.refuse(finding))?;
+            let (job, ended) = ran?;
             (outcome.exit_code, outcome.signal) = match ended.status {
                 None => (EXIT_TIMED_OUT, None),
                 Some(Status::Exited(code)) => (code, None),
                 Some(Status::Signalled(signal)) => (128 + signal, Some(signal)),
             };
             outcome.timed_out = ended.status.is_none();
-            outcome.job = ended.job.map(|keeper| jobs::adopt(&outcome.id, keeper)).transpose()?;
+            outcome.job = job;
         }
     }
 
@@ -75,31 +103,24 @@ fn timeout(seconds: f64) -> Result<Duration, Failure> {
     positive.ok_or_else(|| Failure::new(ErrorCode::BadRequest, "`timeout` must be a positive number of seconds"))
 }
 
-fn launch(
-    session: &Session,
-    spare: Option<Keeper>,
-    cleared: Cleared,
-    run: &Run,
-    cwd: &Path,
-    mut ends: Ends,
-) -> Result<Keeper> {
-    let (argv, script) = cleared.into_parts();
-    ends.extend(script.map(|file| (3, file)));
-    let (numbers, fds): (_, Vec<_>) = ends.iter().map(|(number, fd)| (*number, fd.as_fd())).unzip();
-    let launch = ToKeeper::Launch(Launch {
-        argv,
-        env: environment::build(&run.target.env, &session.account, cwd),
-        cwd: cwd.into(),
-        umask: run.umask.unwrap_or(0o022),
-        open_files: session.open_files,
-        fds: numbers,
-    });
+/// Launches the command below the spare keeper, and has init fork the next spare meanwhile.
+fn start(session: &Session, spare: &mut Option<Keeper>, launch: Launch, ends: Ends) -> Result<Family> {
+    let new_keeper =
+        || session.jail.keeper().and_then(|keeper| keeper.channel.send(&ToKeeper::Gate, &[]).map(|()| keeper));
+    let (launch, fds): (_, Vec<_>) = (ToKeeper::Launch(launch), ends.iter().map(|(_, fd)| fd.as_fd()).collect());
+    let launch_below = |mut keeper: Keeper| {
+        if let FromKeeper::Failed(why) = keeper.channel.receive()? {
+            bail!(why);
+        }
+        let gate = Gate(keeper.channel.take_fd()?);
+        keeper.channel.send(&launch, &fds)?;
+        Ok(Family { keeper, gate })
+    };
     // An earlier command may have killed the spare.
-    if let Some(keeper) = spare.filter(|keeper| keeper.channel.send(&launch, &fds).is_ok()) {
-        return Ok(keeper);
-    }
-    let keeper = session.jail.keeper().map_err(|_| Failure::new(ErrorCode::Retry, "the jail has died"))?;
-    // If this fails, the keeper's socket says why.
-    let _ = keeper.channel.send(&launch, &fds);
-    Ok(keeper)
+    let family = match spare.take().map(launch_below) {
+        Some(Ok(family)) => family,
+        _ => launch_below(new_keeper().map_err(|_| Failure::new(ErrorCode::Retry, "the jail has died"))?)?,
+    };
+    *spare = new_keeper().ok();
+    Ok(family)
 }

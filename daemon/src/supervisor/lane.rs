@@ -13,9 +13,9 @@ use crate::messages::Order;
 pub fn serve(session: &Arc<Session>, mut daemon: Channel) -> io::Result<()> {
     let mut spare = None;
     loop {
-        // Forked while the lane is idle, so that the next command does not wait for it.
-        spare = spare.or_else(|| session.jail.keeper().ok());
-        let answer = match daemon.receive()? {
+        let order = daemon.receive()?;
+        let _busy = session.busy.read();
+        let answer = match order {
             Order::Run { id, run } => {
                 let attached = daemon.take_fds(run.attach.len())?;
                 command::run(session, &mut daemon, &mut spare, id, *run, attached)

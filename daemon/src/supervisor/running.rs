@@ -5,10 +5,12 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
+use palisade_policy::Finding;
 use palisade_protocol::{Blocked, Channel, Response};
 
 use super::session::Session;
 use super::streams::Streams;
+use crate::gate::Gate;
 use crate::jail::Keeper;
 use crate::messages::{FromKeeper, Order, SESSION_ENDED, Status, ToKeeper};
 use crate::wait::readable;
@@ -28,7 +30,8 @@ pub struct Report<'a> {
 }
 
 impl Report<'_> {
-    pub fn refuse(&mut self, blocked: Blocked) -> io::Result<()> {
+    pub fn refuse(&mut self, finding: Finding) -> io::Result<()> {
+        let blocked = super::script::blocked(finding);
         if self.blocked.len() == MAX_BLOCKED || self.blocked.contains(&blocked) {
             return Ok(());
         }
@@ -40,16 +43,22 @@ impl Report<'_> {
     }
 }
 
+/// The processes of one command: their keeper, and the gate that they wait at.
+pub struct Family {
+    pub keeper: Keeper,
+    pub gate: Gate,
+}
+
 pub struct Ended {
     /// `None` if the time ran out.
     pub status: Option<Status>,
-    /// The keeper, if processes are still running below it.
-    pub job: Option<Keeper>,
+    /// Whether processes are still running.
+    pub is_job: bool,
 }
 
 pub struct Running<'a, 'b> {
     session: &'a Session,
-    keeper: Keeper,
+    family: &'a mut Family,
     report: &'a mut Report<'b>,
     /// False once the caller has gone away.
     is_wanted: bool,
@@ -67,28 +76,30 @@ enum Event {
 }
 
 impl<'a, 'b> Running<'a, 'b> {
-    pub fn new(session: &'a Session, keeper: Keeper, report: &'a mut Report<'b>) -> Self {
-        Self { session, keeper, report, is_wanted: true }
+    pub fn new(session: &'a Session, family: &'a mut Family, report: &'a mut Report<'b>) -> Self {
+        Self { session, family, report, is_wanted: true }
     }
 
-    /// On an error the keeper's socket closes, which ends the command.
+    /// Unless it says that there is a job, no process of the command is left.
     pub fn wait(mut self, timeout: Option<Duration>) -> Result<Ended> {
-        let status = match self.next(timeout.and_then(|time| Instant::now().checked_add(time)))? {
-            Event::Ended { status, alone } => {
-                let is_job = !alone && !self.goes_within(TIME_TO_FINISH)?;
-                return Ok(Ended { status: Some(status), job: is_job.then_some(self.keeper) });
+        let ended = match self.next(timeout.and_then(|time| Instant::now().checked_add(time))) {
+            Ok(Event::Ended { status, alone: true }) => return Ok(Ended { status: Some(status), is_job: false }),
+            Ok(Event::Ended { status, .. }) => {
+                self.goes_within(TIME_TO_FINISH).map(|is_gone| Ended { status: Some(status), is_job: !is_gone })
             }
             // Only SIGKILL ends a keeper, and then init does the same to the command.
-            Event::Gone => Some(Status::Signalled(libc::SIGKILL)),
-            Event::Deadline | Event::Abandoned => {
-                let _ = self.keeper.channel.send(&ToKeeper::Terminate, &[]);
-                self.goes_within(TIME_TO_END)?;
-                None
+            Ok(Event::Gone) => Ok(Ended { status: Some(Status::Signalled(libc::SIGKILL)), is_job: false }),
+            Ok(Event::Deadline | Event::Abandoned) => {
+                let _ = self.family.keeper.channel.send(&ToKeeper::Terminate, &[]);
+                self.goes_within(TIME_TO_END).map(|_| Ended { status: None, is_job: false })
             }
+            Err(error) => Err(error),
         };
-        self.session.jail.end(&self.keeper);
+        if !ended.as_ref().is_ok_and(|ended| ended.is_job) {
+            self.session.jail.end(&self.family.keeper);
+        }
         ensure!(!self.session.jail.is_destroyed(), SESSION_ENDED);
-        Ok(Ended { status, job: None })
+        ended
     }
 
     fn goes_within(&mut self, time: Duration) -> Result<bool> {
@@ -106,21 +117,28 @@ impl<'a, 'b> Running<'a, 'b> {
         loop {
             while let Some(order) = self.report.daemon.buffered()? {
                 let Order::Signal(signal) = order else { bail!("a lane runs one command at a time") };
-                let _ = self.keeper.channel.send(&ToKeeper::Signal(signal), &[]);
+                let _ = self.family.keeper.channel.send(&ToKeeper::Signal(signal), &[]);
             }
-            match self.keeper.channel.buffered()? {
+            match self.family.keeper.channel.buffered()? {
                 Some(FromKeeper::Ended { status, alone }) => return Ok(Event::Ended { status, alone }),
+                Some(FromKeeper::Gated) => bail!("the gate was installed twice"),
                 Some(FromKeeper::Failed(why)) => bail!(why),
                 None if deadline.is_some_and(|deadline| deadline <= Instant::now()) => return Ok(Event::Deadline),
                 None => {}
             }
             let [stdout, stderr] = self.report.streams.pipes();
             let daemon = self.is_wanted.then(|| self.report.daemon.as_fd());
-            let [stdout, stderr, daemon, keeper] =
-                readable([stdout, stderr, daemon, Some(self.keeper.channel.as_fd())], deadline)?;
+            let Family { keeper, gate } = &*self.family;
+            let [stdout, stderr, daemon, gate, keeper] =
+                readable([stdout, stderr, daemon, Some(gate.as_fd()), Some(keeper.channel.as_fd())], deadline)?;
             self.report.streams.read([stdout, stderr])?;
-            if keeper && self.keeper.channel.fill().is_err() {
-                return Ok(Event::Gone);
+            // The keeper comes first: once it is gone the listener is ready too, with no call to give.
+            if keeper {
+                if self.family.keeper.channel.fill().is_err() {
+                    return Ok(Event::Gone);
+                }
+            } else if gate && let Some(finding) = self.family.gate.answer(&self.session.gate_context())? {
+                self.report.refuse(finding)?;
             }
             if daemon && self.report.daemon.fill().is_err() {
                 self.is_wanted = false;

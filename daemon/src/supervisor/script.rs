@@ -1,13 +1,12 @@
 //! From a request's script or arguments to something that may be started.
 
-use std::fs::File;
-use std::io::{Seek, Write};
 use std::os::fd::OwnedFd;
 
 use anyhow::{Result, bail};
 use palisade_policy::{Agent, Decision, Finding, Place};
 use palisade_protocol::{Blocked, Bytes, ErrorCode, Failure};
-use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
+
+use crate::jail::sealed_file;
 
 /// The kernel's limit on one argument, MAX_ARG_STRLEN, with its NUL.
 const LONGEST_ARGUMENT: usize = 32 * 4096;
@@ -18,7 +17,7 @@ const FROM_DESCRIPTOR: &str =
 /// would be Palisade's own file, on a mount of the host's.
 const PROGRAM: &str = r#"exec -- "$@""#;
 
-/// A command that the policy allows. Nothing else can be launched.
+/// A command that the policy allows. A request reaches a keeper only as one of these.
 #[must_use]
 pub struct Cleared {
     argv: Vec<Bytes>,
@@ -27,7 +26,7 @@ pub struct Cleared {
 
 pub struct Refusal {
     pub decision: palisade_protocol::Decision,
-    pub blocked: Vec<Blocked>,
+    pub findings: Vec<Finding>,
 }
 
 pub fn check(
@@ -48,7 +47,7 @@ pub fn check(
         Decision::Ask => palisade_protocol::Decision::Ask,
         Decision::Deny => palisade_protocol::Decision::Deny,
     };
-    Ok(Err(Refusal { decision, blocked: verdict.findings.into_iter().map(blocked).collect() }))
+    Ok(Err(Refusal { decision, findings: verdict.findings }))
 }
 
 pub fn blocked(Finding { rule, subject, reason, hint }: Finding) -> Blocked {
@@ -63,7 +62,8 @@ impl Cleared {
             Some(script) if script.0.len() < LONGEST_ARGUMENT => argv.push(script),
             Some(script) => {
                 argv.push(FROM_DESCRIPTOR.into());
-                file = Some(sealed(&script.0)?);
+                // Sealed, so that bash runs the very bytes that were checked.
+                file = Some(sealed_file(&script.0)?);
             }
             None => argv.extend([PROGRAM.into(), "bash".into()].into_iter().chain(words)),
         }
@@ -74,13 +74,4 @@ impl Cleared {
     pub fn into_parts(self) -> (Vec<Bytes>, Option<OwnedFd>) {
         (self.argv, self.script)
     }
-}
-
-/// Sealed, so that bash runs the very bytes that were checked.
-fn sealed(script: &[u8]) -> Result<OwnedFd> {
-    let mut file = File::from(memfd_create("script", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
-    file.write_all(script)?;
-    file.rewind()?;
-    fcntl_add_seals(&file, SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK | SealFlags::SEAL)?;
-    Ok(file.into())
 }

@@ -1,8 +1,10 @@
 //! A user's part of the state directory, which is the supervisor's working directory.
 //!
 //! ```text
-//! v1/workdirs/HASH/home/   the private HOME of one agent in one workdir
-//! v1/sessions/ID/          a session's /tmp and job logs, locked while it lives
+//! v1/workdirs/HASH/home/          the private HOME of one agent in one workdir
+//! v1/workdirs/HASH/ledger.jsonl   which files were hidden there, and which the agent wrote
+//! v1/workdirs/HASH/set-aside/     what it planted for the host to run
+//! v1/sessions/ID/                 a session's /tmp and job logs, locked while it lives
 //! ```
 
 use std::fs::{self, DirBuilder, File, Permissions};
@@ -34,6 +36,7 @@ impl Store {
         let all = File::open(SESSIONS)?;
         all.lock_shared()?;
         make(&scratch.join("jobs"))?;
+        make(&scratch.join("git"))?;
         let lock = File::open(&scratch)?;
         lock.lock()?;
         for name in ["tmp", "var-tmp"] {

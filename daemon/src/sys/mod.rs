@@ -2,10 +2,12 @@
 
 mod mount;
 mod net;
+mod notify;
 mod process;
 
 pub use mount::{map_owners, restrict_mount};
 pub use net::{loopback_up, peer_groups};
+pub use notify::{Call, Reply, is_waiting, listen, receive_call, reply};
 pub use process::{
     Fork, close_inherited_fds, fork, landlock_abi, new_user_namespace, reset_child_signal, signal_group, spawn_as_init,
 };

@@ -1,0 +1,103 @@
+//! Making the installed copies of denied programs unreadable, so that none can be copied and run
+//! under another name.
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use palisade_policy::Agent;
+use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, ResolveFlags, StatVfsMountFlags};
+
+use super::exec::is_multi_call;
+use crate::jail::plan::Access;
+use crate::jail::{DEFAULT_PATH, Jail};
+use crate::paths;
+
+const STAND_IN: &str = "denied-program";
+
+pub struct Installed {
+    denied: HashSet<Vec<u8>>,
+    /// When each directory had last changed as it was searched.
+    searched: HashMap<PathBuf, (i64, u64)>,
+}
+
+impl Installed {
+    pub fn new(agent: &Agent) -> Self {
+        Self { denied: agent.hidden_programs().into_iter().map(String::into_bytes).collect(), searched: HashMap::new() }
+    }
+
+    /// Searches the directories that are new, or have changed, since the last command.
+    pub fn hide(&mut self, agent: &Agent, jail: &Jail, workdir: &Path, path: &[u8]) -> io::Result<()> {
+        let mut directories: Vec<_> =
+            std::env::split_paths(paths::from_bytes(path)).chain(std::env::split_paths(DEFAULT_PATH)).collect();
+        directories.sort();
+        directories.dedup();
+        for directory in
+            directories.into_iter().filter(|directory| directory.is_absolute() && !directory.starts_with(workdir))
+        {
+            let Ok(opened) = open(jail, &directory, OFlags::RDONLY | OFlags::DIRECTORY) else { continue };
+            let changed = fs::fstat(&opened).map(|stat| (stat.st_ctime, stat.st_ctime_nsec))?;
+            if self.searched.insert(directory.clone(), changed) == Some(changed) {
+                continue;
+            }
+            for name in self.denied.iter().filter(|name| fs::statat(&opened, *name, AtFlags::SYMLINK_NOFOLLOW).is_ok())
+            {
+                let Ok(program) = open(jail, &directory.join(paths::from_bytes(name)), OFlags::PATH) else { continue };
+                if self.is_its_own_installed_file(agent, jail, &directory, name, &program, workdir)? {
+                    // Still executable, so that running it reaches the gate, which says why not.
+                    jail.backstage.write(STAND_IN, b"", 0o111)?;
+                    jail.backstage.show(jail, STAND_IN, program, Access::Read)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn is_its_own_installed_file(
+        &self,
+        agent: &Agent,
+        jail: &Jail,
+        directory: &Path,
+        name: &[u8],
+        program: &OwnedFd,
+        workdir: &Path,
+    ) -> io::Result<bool> {
+        let stat = fs::fstat(program)?;
+        let real = std::fs::read_link(paths::reopening(program))?;
+        let is_installed =
+            fs::fstatvfs(program)?.f_flag.contains(StatVfsMountFlags::RDONLY) && !real.starts_with(workdir);
+        if !is_installed
+            || !FileType::from_raw_mode(stat.st_mode).is_file()
+            || stat.st_size == 0
+            || is_multi_call(agent, paths::name(&real))
+        {
+            return Ok(false);
+        }
+        if paths::name(&real).starts_with(name) {
+            return Ok(true);
+        }
+        // It is a link to a file of another name, which an allowed program may share.
+        for directory in std::env::split_paths(DEFAULT_PATH).chain([directory.to_owned()]) {
+            let Ok(opened) = open(jail, &directory, OFlags::RDONLY | OFlags::DIRECTORY) else { continue };
+            for entry in Dir::new(opened)?.flatten().filter(|entry| !self.denied.contains(entry.file_name().to_bytes()))
+            {
+                let other = open(jail, &directory.join(paths::from_bytes(entry.file_name().to_bytes())), OFlags::PATH);
+                if other.and_then(fs::fstat).is_ok_and(|other| paths::identity(&other) == paths::identity(&stat)) {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(true)
+    }
+}
+
+fn open(jail: &Jail, path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
+    fs::openat2(
+        &jail.root,
+        path,
+        flags | OFlags::CLOEXEC,
+        Mode::empty(),
+        ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS,
+    )
+}

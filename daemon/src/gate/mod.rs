@@ -1,0 +1,147 @@
+//! The gate: a command's system calls that wait for the supervisor's word.
+//!
+//! Every exec meets the policy's rules here. Opens for writing and renames are shown to the
+//! [`Guard`], which learns from them what the agent wrote itself and can say why a write fails.
+//!
+//! Arguments are read from the caller's memory, where another of its threads can change them
+//! afterwards. So nothing that the jail promises rests on an answer given here.
+
+mod exec;
+pub mod filter;
+mod installed;
+mod process;
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+
+use anyhow::Result;
+use libc::AT_FDCWD;
+use palisade_policy::{Agent, Finding, Place};
+use rustix::fs::Mode;
+use rustix::io::Errno;
+
+pub use installed::Installed;
+
+use crate::guard::{Guard, Ruling};
+use crate::paths;
+use crate::sys::{self, Call, Reply};
+use exec::Judge;
+use filter::{CALLS, Kind, PathArg};
+use process::Process;
+
+/// What the gate judges by.
+pub struct Context<'a> {
+    pub agent: &'a Agent,
+    pub guard: &'a Guard,
+    /// The jail's `/`.
+    pub root: BorrowedFd<'a>,
+    pub workdir: &'a Path,
+    pub home: &'a Path,
+}
+
+/// The listener for all the processes of one command.
+pub struct Gate(pub OwnedFd);
+
+impl Gate {
+    /// Answers the call that waits, if it still does. Returns the reason for a refusal.
+    pub fn answer(&self, context: &Context) -> Result<Option<Finding>> {
+        let Ok(call) = sys::receive_call(self.0.as_fd()) else { return Ok(None) };
+        let waiting = Waiting { gate: self, context, call: &call, process: Process::new(call.thread, context.root) };
+        let (reply, finding) = match waiting.judge() {
+            Ok(Ruling::Proceed) => (Reply::Proceed, None),
+            Ok(Ruling::Done) => (Reply::Done, None),
+            Ok(Ruling::Refuse(errno, finding)) => (Reply::Fail(errno), Some(finding)),
+            // The call fails as it would have in the kernel. Any other error ends the command.
+            Err(error) => (Reply::Fail(error.downcast::<Mirrored>()?.0), None),
+        };
+        // It fails only if the caller was killed meanwhile.
+        let _ = sys::reply(self.0.as_fd(), &call, reply);
+        Ok(finding)
+    }
+}
+
+impl AsFd for Gate {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// An error of the waiting call's own, met while reading its arguments.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+struct Mirrored(#[from] Errno);
+
+struct Waiting<'a> {
+    gate: &'a Gate,
+    context: &'a Context<'a>,
+    call: &'a Call,
+    process: Process<'a>,
+}
+
+impl Waiting<'_> {
+    fn judge(&self) -> Result<Ruling> {
+        let (_, kind) = CALLS.iter().find(|(number, _)| *number == self.call.number).ok_or(Mirrored(Errno::NOSYS))?;
+        // The mounts decide what may be written, so a path that cannot be read is left to them.
+        let spelled = |arg| self.path(arg).and_then(|(from, path)| self.process.spelled(from, &path)).ok();
+        match *kind {
+            Kind::Exec(arg) => self.exec(arg),
+            Kind::Open(arg, _) => spelled(arg).map_or(Ok(Ruling::Proceed), |path| self.context.guard.on_write(&path)),
+            Kind::Rename(from, to) => match spelled(from).zip(spelled(to)) {
+                Some((from, to)) => self.context.guard.on_rename(&from, &to),
+                None => Ok(Ruling::Proceed),
+            },
+            Kind::SetGroupId(arg, mode) => {
+                Ok(self.set_group_id(arg, self.call.args[mode as usize] as u32).map_err(Mirrored)?)
+            }
+        }
+    }
+
+    fn path(&self, PathArg(directory, text): PathArg) -> rustix::io::Result<(i32, Vec<u8>)> {
+        Ok((directory.map_or(AT_FDCWD, |at| self.call.args[at] as i32), self.process.path(self.call.args[text])?))
+    }
+
+    fn exec(&self, arg: PathArg) -> Result<Ruling> {
+        let Context { agent, guard, workdir, home, .. } = *self.context;
+        let (from, path) = self.path(arg).map_err(Mirrored)?;
+        let allows_empty = arg.0.is_some() && self.call.args[4] as i32 & libc::AT_EMPTY_PATH != 0;
+        if path.is_empty() && !allows_empty {
+            return Err(Mirrored(Errno::NOENT).into());
+        }
+        let found = self.process.resolve(from, &path).map_err(Mirrored)?;
+        let argv = self.process.strings(self.call.args[arg.1 + 1]).map_err(Mirrored)?;
+        let argv: Vec<&[u8]> = argv.iter().map(Vec::as_slice).collect();
+        // A working directory can be too deep to have a path.
+        let cwd = self.process.directory(AT_FDCWD).unwrap_or_else(|_| workdir.into());
+        let judge = Judge {
+            agent,
+            place: Place { cwd: &cwd, workdir, home },
+            process: &self.process,
+            env_address: self.call.args[arg.1 + 2],
+            env: Default::default(),
+        };
+        if let Some(finding) = judge.exec(&found, &path, &argv, 0).map_err(Mirrored)? {
+            // As if the program were missing, which is what a build's probe can cope with.
+            return Ok(Ruling::Refuse(Errno::NOENT, finding));
+        }
+        if paths::name(paths::from_bytes(&path)) == b"git" {
+            guard.before_git(&argv)?;
+        }
+        Ok(Ruling::Proceed)
+    }
+
+    /// On a directory the bit only makes new files share its group, and `chmod` and `cp` keep it.
+    /// The change is made here, on the file that was checked, so no race can turn it on a program.
+    fn set_group_id(&self, arg: Option<PathArg>, mode: u32) -> rustix::io::Result<Ruling> {
+        let (from, path) = arg.map_or(Ok((self.call.args[0] as i32, Vec::new())), |arg| self.path(arg))?;
+        let found = self.process.resolve(from, &path)?;
+        if !found.kind().is_dir() || !sys::is_waiting(self.gate.as_fd(), self.call) {
+            return Err(Errno::PERM);
+        }
+        // A link in /proc could lead out of the jail, where we have rights that the caller lacks.
+        let here = self.process.resolve(AT_FDCWD, found.path()?.as_os_str().as_encoded_bytes())?;
+        if paths::identity(&here.stat) != paths::identity(&found.stat) {
+            return Err(Errno::PERM);
+        }
+        rustix::fs::chmod(paths::reopening(&here.file), Mode::from_raw_mode(mode & 0o3777)).map(|()| Ruling::Done)
+    }
+}

@@ -1,0 +1,291 @@
+//! The guard keeps two kinds of file in the workdir from the jail: secrets, which it must not
+//! read, and files that the host runs later, which it must not write.
+//!
+//! Landlock cannot deny a file below an allowed directory, and asking at each open is too slow. So
+//! the tree is walked once and watched after that, and each such file gets a mount over it. The
+//! watcher is drained before each command starts and after it ends.
+
+mod aside;
+mod configs;
+mod covers;
+mod findings;
+mod git;
+mod git_view;
+mod host_files;
+mod ledger;
+mod personal;
+pub mod repository;
+mod secrets;
+mod site;
+mod state;
+mod survey;
+mod tree;
+mod watch;
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use palisade_policy::{Agent, Finding};
+use rustix::fs::OFlags;
+use rustix::io::Errno;
+
+use crate::jail::Jail;
+use crate::jail::mounts::open_exactly;
+use crate::jail::plan::Access;
+use crate::paths;
+use crate::wait::readable;
+use covers::Covers;
+use git::Git;
+use host_files::HostFiles;
+use secrets::Secrets;
+use site::Site;
+use state::State;
+use survey::Survey;
+use tree::{Root, Tree};
+
+/// How long after the gate lets a write through it may still be taking effect.
+const WRITE_LATENCY: Duration = Duration::from_secs(1);
+/// Without watches, the tree is walked this often while anything runs in the jail.
+const BLIND_INTERVAL: Duration = Duration::from_secs(2);
+/// With these, git overwrites each file whose recorded times differ, without comparing contents.
+const FORCING: &[&[u8]] =
+    &[b"--hard", b"--force", b"-f", b"--abort", b"--skip", b"--discard-changes", b"--merge", b"--keep"];
+
+pub struct Setup<'a> {
+    pub agent: &'a Agent,
+    /// The directories to guard, each opened on the host. The workdir comes first.
+    pub roots: Vec<(PathBuf, OwnedFd)>,
+    pub access: Access,
+    pub home: &'a Path,
+    pub config_home: &'a Path,
+    /// A directory in the store that outlives the session.
+    pub lasting: &'a Path,
+    /// The directory that the jail has at `GIT_VIEW`.
+    pub git_view: PathBuf,
+}
+
+/// An answer to a system call that waits at the gate.
+pub enum Ruling {
+    Proceed,
+    /// It has been carried out already.
+    Done,
+    Refuse(Errno, Finding),
+}
+
+pub struct Guard {
+    inner: Mutex<Inner>,
+    roots: Vec<PathBuf>,
+}
+
+struct Inner {
+    state: State,
+    /// The commands and jobs that have processes in the jail.
+    present: usize,
+    written_at: Option<Instant>,
+    /// Why the jail was ended, if the guard could not keep up its promise.
+    failure: Option<String>,
+}
+
+impl Guard {
+    /// The first walk is left to the first command, which can show its progress.
+    pub fn start(jail: &Arc<Jail>, setup: Setup) -> Result<Arc<Self>> {
+        let mut roots = Vec::new();
+        for (path, host) in setup.roots {
+            let view = open_exactly(&jail.root, path.strip_prefix("/")?, OFlags::PATH)?;
+            let mirror = jail.backstage.mirror(jail, format!("mirror-{}", roots.len()), view.try_clone()?)?;
+            roots.push(Root { path, host, jail: view, mirror });
+        }
+        let tree = Tree { roots };
+        let global = personal::entries(tree.workdir(), setup.home, setup.config_home);
+        let personal = personal::for_jail(&global, tree.workdir(), setup.home, setup.config_home);
+        let roots = tree.roots.iter().map(|root| root.path.clone()).collect();
+        let state = State {
+            site: Site::new(Covers::new(Arc::clone(jail), tree), setup.access, setup.home, setup.lasting)?,
+            secrets: Secrets::new(setup.agent.clone()),
+            host_files: HostFiles::new(global, setup.home.into()),
+            survey: Survey::new(setup.git_view, personal)?,
+            needs_walk: true,
+            has_git_moved: false,
+        };
+        let inotify = state.site.watch.inotify.clone();
+        let guard =
+            Arc::new(Self { inner: Mutex::new(Inner { state, present: 0, written_at: None, failure: None }), roots });
+        let watcher = Arc::clone(&guard);
+        thread::Builder::new().name("watch".into()).spawn(move || watcher.watch(inotify.as_deref()))?;
+        Ok(guard)
+    }
+
+    /// Call before a command starts. `progress` is told how many files a long walk has seen.
+    pub fn enter(&self, progress: &mut dyn FnMut(u64)) -> Result<()> {
+        self.with(|inner| {
+            inner.state.catch_up(progress)?;
+            inner.state.settle_git()?;
+            inner.present += 1;
+            Ok(())
+        })
+    }
+
+    /// Call when a command has its result. Returns what was refused or set aside.
+    pub fn review(&self) -> Result<Vec<Finding>> {
+        self.with(|inner| {
+            let state = &mut inner.state;
+            state.catch_up(&mut |_| {})?;
+            state.settle_git()?;
+            state.site.absent.clear();
+            Ok(std::mem::take(&mut state.site.reports))
+        })
+    }
+
+    /// Call after a last [`Self::review`], when none of a command's processes is left.
+    pub fn leave(&self) {
+        let mut inner = self.lock();
+        inner.present -= 1;
+        if inner.present == 0 {
+            inner.state.secrets.drop_claims();
+        }
+    }
+
+    /// Call when the jail is dead, to deal with whatever it left last.
+    pub fn finish(&self) {
+        if self.lock().present > 0 {
+            let _ = self.with(|inner| inner.state.catch_up(&mut |_| {}));
+        }
+    }
+
+    /// A process is about to open `path` for writing.
+    pub fn on_write(&self, path: &Path) -> Result<Ruling> {
+        self.writing(&[path], |state| state.before_write(path))
+    }
+
+    pub fn on_rename(&self, from: &Path, to: &Path) -> Result<Ruling> {
+        self.writing(&[from, to], |state| state.before_rename(from, to))
+    }
+
+    /// Git is about to start, perhaps after a checkout in the same command.
+    pub fn before_git(&self, argv: &[&[u8]]) -> Result<()> {
+        self.with(|Inner { state, .. }| {
+            state.take_events(&mut |_| {})?;
+            // While git tracks nothing that is guarded, a new index can wait for the command's end.
+            if state.site.needs_survey || state.survey.tracks_anything() || !state.site.absent.is_empty() {
+                state.settle_git()?;
+            }
+            if argv.iter().any(|word| FORCING.contains(word)) {
+                state.survey.filtered_tops().for_each(|top| Git { jail: &state.site.covers.jail, top }.refresh());
+            }
+            Ok(())
+        })
+    }
+
+    fn writing(&self, paths: &[&Path], decide: impl FnOnce(&mut State) -> Result<Ruling>) -> Result<Ruling> {
+        let is_guarded = paths.iter().any(|path| self.roots.iter().any(|root| path.starts_with(root)));
+        let ruling = if is_guarded { self.with(|inner| decide(&mut inner.state))? } else { Ruling::Proceed };
+        // Every shell opens these two.
+        if matches!(ruling, Ruling::Proceed) && paths[0] != "/dev/null" && paths[0] != "/dev/tty" {
+            self.lock().written_at = Some(Instant::now());
+        }
+        Ok(ruling)
+    }
+
+    fn watch(&self, inotify: Option<&OwnedFd>) -> Result<()> {
+        let mut walk_at = Instant::now() + BLIND_INTERVAL;
+        loop {
+            readable([inotify.map(AsFd::as_fd)], Some(walk_at))?;
+            let is_due = walk_at <= Instant::now();
+            self.with(|Inner { state, present, .. }| match is_due {
+                true if *present > 0 => state.catch_up(&mut |_| {}),
+                // Before the first command there is nothing to keep up to date.
+                _ if state.needs_walk => Ok(()),
+                _ => state.take_events(&mut |_| {}),
+            })?;
+            if is_due {
+                walk_at = Instant::now() + BLIND_INTERVAL;
+            }
+        }
+    }
+
+    /// A guard that fails ends the jail, and fails from then on.
+    fn with<T>(&self, work: impl FnOnce(&mut Inner) -> Result<T>) -> Result<T> {
+        let mut inner = self.lock();
+        if let Some(failure) = &inner.failure {
+            bail!("{failure}");
+        }
+        let is_suspect = inner.present > 0;
+        inner.state.site.has_jail_written =
+            is_suspect && inner.written_at.is_some_and(|time| time.elapsed() < WRITE_LATENCY);
+        inner.state.site.is_suspect = is_suspect;
+        work(&mut inner).context("the workdir cannot be guarded").inspect_err(|error| {
+            inner.failure = Some(format!("{error:#}"));
+            inner.state.site.covers.jail.kill();
+        })
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Inner> {
+        self.inner.lock().expect("no thread panics with it held")
+    }
+}
+
+impl State {
+    fn before_write(&mut self, path: &Path) -> Result<Ruling> {
+        let has_secret_name =
+            self.site.tree().relative(path).is_some_and(|relative| self.secrets.has_secret_name(relative));
+        if has_secret_name || self.obstacle(path).is_some() {
+            self.take_events(&mut |_| {})?;
+        }
+        if let Some(finding) = self.obstacle(path) {
+            return Ok(Ruling::Refuse(Errno::ACCESS, finding));
+        }
+        if has_secret_name {
+            // Without a watcher, nothing has told us if the host has just made this file.
+            self.secrets.judge(&mut self.site, path)?;
+            if !self.secrets.hidden.contains_key(path) {
+                self.secrets.claim(path);
+            }
+        }
+        Ok(Ruling::Proceed)
+    }
+
+    fn before_rename(&mut self, from: &Path, to: &Path) -> Result<Ruling> {
+        let is_config = matches!(paths::name(to), b"config" | b"config.worktree")
+            && from.as_os_str() == to.with_added_extension("lock");
+        if is_config
+            && self.host_files.frozen_at(to).is_none()
+            && repository::is_git_directory(self.site.tree(), paths::parent(to))
+        {
+            self.take_events(&mut |_| {})?;
+            return Ok(match self.host_files.configs.save(&mut self.site, from, to)? {
+                Ok(()) if self.host_files.configs.is_mounted(to) => Ruling::Done,
+                Ok(()) => Ruling::Proceed,
+                Err(objection) => {
+                    Ruling::Refuse(Errno::ACCESS, findings::config_refused(self.site.shown(to), &objection))
+                }
+            });
+        }
+        if self.site.covers.held_below(from).is_some() {
+            self.take_events(&mut |_| {})?;
+        }
+        let held = self.site.covers.held_below(from).map(|held| {
+            findings::immovable(self.site.shown(from), self.site.shown(held), self.secrets.hidden.contains_key(held))
+        });
+        match self.obstacle(from).or(held) {
+            Some(finding) => Ok(Ruling::Refuse(Errno::ACCESS, finding)),
+            None => self.before_write(to),
+        }
+    }
+
+    /// Why the mounts will not let `path` be changed, if they will not.
+    fn obstacle(&self, path: &Path) -> Option<Finding> {
+        let is_secret = self.secrets.hidden.contains_key(path);
+        let is_guarded =
+            is_secret || self.host_files.configs.is_mounted(path) || self.host_files.frozen_at(path).is_some();
+        is_guarded.then(|| findings::unchangeable(self.site.shown(path), is_secret))
+    }
+}
+
+/// Of sorted paths that start at `top`, those at or below it.
+fn below<'a>(sorted: impl Iterator<Item = &'a PathBuf>, top: &'a Path) -> impl Iterator<Item = &'a PathBuf> {
+    sorted.take_while(move |path| path.starts_with(top))
+}
