@@ -24,7 +24,7 @@ struct Answer<'a> {
 
 pub fn main(locations: &Locations, args: CheckArgs, json: bool) -> Result<i32> {
     let agent = Policy::new(&read_sources(&locations.effective_policy()?)?)?.agent(&args.scope.agent)?;
-    let (workdir, cwd) = args.scope.directories()?;
+    let (workdir, cwd) = paths::directories(args.scope.workdir.as_deref())?;
     let place = Place { cwd: &cwd, workdir: &workdir, home: &paths::home()? };
     if args.batch {
         return batch(&agent, &place).map(|()| 0);

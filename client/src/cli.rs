@@ -47,6 +47,13 @@ pub enum Command {
     Daemon(DaemonArgs),
     /// Test that this machine can run the jail, and say what to fix
     Doctor,
+    /// Show what an agent can read, write and reach here, or why a path is hidden
+    Explain(ExplainArgs),
+    /// List sessions and their background jobs
+    Sessions {
+        #[command(subcommand)]
+        action: Option<SessionsAction>,
+    },
     /// Show the daemon and its sessions
     Status,
     /// End the daemon and every command that it runs
@@ -68,6 +75,37 @@ pub struct Scope {
 }
 
 #[derive(Args)]
+pub struct SessionArgs {
+    #[command(flatten)]
+    pub scope: Scope,
+    /// Keep the working directory and exported variables between commands, in a jail of this name
+    #[arg(long, env = "PALISADE_SESSION", value_name = "NAME")]
+    pub session: Option<String>,
+    /// Narrow the agent's profile: read-only or edit
+    #[arg(long, value_name = "NAME")]
+    pub profile: Option<String>,
+}
+
+#[derive(Args)]
+pub struct ExplainArgs {
+    #[command(flatten)]
+    pub session: SessionArgs,
+    #[arg(value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub enum SessionsAction {
+    /// End a session and its jobs, or one job
+    Close {
+        /// A session's name or id, or a job's id [default: every session in this workdir]
+        name: Option<String>,
+    },
+    /// Print what a background job has written
+    Output { job: String },
+}
+
+#[derive(Args)]
 pub struct Script {
     /// A bash script
     #[arg(short = 'c', value_name = "SCRIPT", allow_hyphen_values = true, group = "input")]
@@ -83,13 +121,10 @@ pub struct RunArgs {
     #[command(flatten)]
     pub command: Script,
     #[command(flatten)]
-    pub scope: Scope,
-    /// Use a jail of this name, with its own /tmp and processes
-    #[arg(long, env = "PALISADE_SESSION", value_name = "NAME")]
-    pub session: Option<String>,
-    /// Narrow the agent's profile: read-only or edit
-    #[arg(long, value_name = "NAME")]
-    pub profile: Option<String>,
+    pub session: SessionArgs,
+    /// Give the command a terminal
+    #[arg(long)]
+    pub tty: bool,
     /// End the command and all that it started after this long
     #[arg(long, value_name = "SECS")]
     pub timeout: Option<f64>,

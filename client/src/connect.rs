@@ -5,13 +5,14 @@ use std::io::{self, ErrorKind, Read};
 use std::os::fd::BorrowedFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, bail};
-use palisade_protocol::{Channel, ErrorCode, Failure, Request, Response};
+use anyhow::{Context, Result, anyhow, bail};
+use palisade_protocol::{Channel, ErrorCode, Failure, Request, Response, Target};
 
-use crate::cli::Locations;
+use crate::cli::{Locations, SessionArgs};
+use crate::paths;
 
 const MAX_RETRIES: usize = 20;
 
@@ -54,8 +55,20 @@ pub fn or_start(locations: &Locations) -> Result<Channel> {
     existing(locations)?.with_context(|| format!("the daemon stopped at once; see {:?}", state.join("daemon.log")))
 }
 
+/// The session that the options name, and the directory to start in.
+pub fn target(
+    locations: &Locations,
+    SessionArgs { scope, session, profile }: SessionArgs,
+) -> Result<(Target, PathBuf)> {
+    let (workdir, cwd) = paths::directories(scope.workdir.as_deref())?;
+    let env =
+        std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    let (agent, launch) = (Some(scope.agent), launch(locations)?);
+    Ok((Target { workdir: workdir.into(), agent, session, profile, env: env.collect(), launch }, cwd))
+}
+
 /// Names the binary and policy that this client would start a daemon with.
-pub fn launch(locations: &Locations) -> Result<Option<String>> {
+fn launch(locations: &Locations) -> Result<Option<String>> {
     if locations.given_socket().is_some() {
         return Ok(None);
     }
@@ -77,6 +90,14 @@ pub fn ask(channel: &mut Channel, request: &Request, fds: &[BorrowedFd]) -> Resu
         Response::Error(failure) => Err(failure.into()),
         answer => Ok(answer),
     }
+}
+
+pub fn ask_or_start(locations: &Locations, request: &Request) -> Result<Response> {
+    retrying(|| ask(&mut or_start(locations)?, request, &[]))
+}
+
+pub fn unexpected(answer: &Response) -> anyhow::Error {
+    anyhow!("the daemon answered {answer:?}; upgrade it")
 }
 
 fn lock(state: &Path) -> io::Result<File> {

@@ -1,18 +1,18 @@
 //! `palisade status` and `palisade stop`. Neither starts a daemon.
 
-use anyhow::{Result, bail};
-use palisade_protocol::{Request, Response, SessionInfo, Status, one_line};
+use anyhow::Result;
+use palisade_protocol::{Request, Response, Status, one_line};
 use serde::Serialize;
 use serde_json::json;
 
 use crate::cli::Locations;
-use crate::{connect, print};
+use crate::{connect, print, sessions};
 
 pub fn fetch(locations: &Locations) -> Result<Option<Status>> {
     let Some(mut daemon) = connect::existing(locations)? else { return Ok(None) };
     match connect::ask(&mut daemon, &Request::Status, &[])? {
         Response::Status(status) => Ok(Some(status)),
-        other => bail!("the daemon answered {other:?}; upgrade it"),
+        other => Err(connect::unexpected(&other)),
     }
 }
 
@@ -42,13 +42,7 @@ fn describe(status: &Status) -> Result<()> {
         print::line(format_args!("          NOT IN FORCE, the last good policy is: {}", one_line(error)))?;
     }
     print::line(format_args!("sessions  {}", status.sessions.len()))?;
-    for SessionInfo { name, agent, profile, workdir, running, idle_secs, .. } in &status.sessions {
-        let name = name.as_deref().unwrap_or("-");
-        print::line(one_line(&format!(
-            "  {name}  {agent}  {profile}  {workdir}  {running} running, idle {idle_secs} s"
-        )))?;
-    }
-    Ok(())
+    Ok(status.sessions.iter().try_for_each(sessions::describe)?)
 }
 
 pub fn stop(locations: &Locations, json: bool) -> Result<i32> {

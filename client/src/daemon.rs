@@ -32,7 +32,7 @@ pub fn main(locations: &Locations, DaemonArgs { launch }: DaemonArgs, json: bool
         // It outlives the client and the client's terminal.
         rustix::process::setsid()?;
     }
-    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
+    log_to_stderr();
 
     let (log, socket) = (config.state.join("daemon.log"), config.socket.display().to_string());
     server::main(config, || {
@@ -45,4 +45,8 @@ pub fn main(locations: &Locations, DaemonArgs { launch }: DaemonArgs, json: bool
         }
         Ok(())
     })
+}
+
+pub fn log_to_stderr() {
+    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
 }

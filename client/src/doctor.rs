@@ -3,12 +3,12 @@
 use anyhow::{Context, Result, bail};
 use palisade_daemon::kernel;
 use palisade_policy::{Policy, read_sources};
-use palisade_protocol::{EXIT_FAILED, Request, Response, Run, one_line};
+use palisade_protocol::{EXIT_FAILED, Request, Response, Run, Target, one_line};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::cli::Locations;
-use crate::{connect, control, print, run};
+use crate::cli::{Locations, Scope, SessionArgs};
+use crate::{connect, control, explain, print};
 
 #[derive(Serialize)]
 struct Check {
@@ -18,12 +18,22 @@ struct Check {
 }
 
 pub fn main(locations: &Locations, json: bool) -> Result<i32> {
+    let workdir = tempfile::Builder::new().prefix("palisade-doctor-").tempdir()?;
+    let scope = Scope { workdir: Some(workdir.path().into()), agent: "default".into() };
+    let name = format!("doctor-{}", std::process::id());
+    let (target, _) = connect::target(locations, SessionArgs { scope, session: Some(name.clone()), profile: None })?;
     let results = [
         ("landlock", kernel::landlock().map(|abi| format!("ABI {abi}"))),
         ("policy", policy(locations)),
         ("daemon", daemon(locations)),
-        ("jail", jail(locations)),
+        ("jail", jail(locations, &target)),
+        ("limits", explain::fetch(locations, target, Vec::new()).map(|jail| jail.limits.join(", "))),
     ];
+    if let Ok(Some(status)) = control::fetch(locations) {
+        for session in status.sessions.into_iter().filter(|session| session.name.as_ref() == Some(&name)) {
+            connect::ask_or_start(locations, &Request::Close { id: session.id })?;
+        }
+    }
     let checks = results.map(|(name, result)| Check {
         name,
         ok: result.is_ok(),
@@ -58,16 +68,17 @@ fn daemon(locations: &Locations) -> Result<String> {
 }
 
 /// Runs a command in a real jail, and has it read what the kernel says of its confinement.
-fn jail(locations: &Locations) -> Result<String> {
-    let workdir = tempfile::Builder::new().prefix("palisade-doctor-").tempdir()?;
+fn jail(locations: &Locations, target: &Target) -> Result<String> {
     let request = Request::Run(Box::new(Run {
-        target: run::target(locations, workdir.path().canonicalize()?)?,
+        target: target.clone(),
         script: Some(r#"echo "$(</proc/self/status)"; if [[ -O /usr/bin ]]; then echo OwnsSystem; fi"#.into()),
         timeout: Some(20.0),
         ..Run::default()
     }));
-    let outcome = connect::retrying(|| connect::ask(&mut connect::or_start(locations)?, &request, &[]))?;
-    let Response::Result(outcome) = outcome else { bail!("the daemon answered {outcome:?}; upgrade it") };
+    let outcome = match connect::ask_or_start(locations, &request)? {
+        Response::Result(outcome) => outcome,
+        other => return Err(connect::unexpected(&other)),
+    };
     let said = &outcome.output.stdout;
     for expected in ["NoNewPrivs:\t1", "Seccomp:\t2", "CapEff:\t0000000000000000", "CapBnd:\t0000000000000000"] {
         if !said.contains(expected) {

@@ -6,9 +6,11 @@ mod connect;
 mod control;
 mod daemon;
 mod doctor;
+mod explain;
 mod paths;
 mod print;
 mod run;
+mod sessions;
 
 use std::process::ExitCode;
 
@@ -41,9 +43,14 @@ fn dispatch(Cli { locations, json, command }: Cli) -> Result<i32> {
         Command::Check(args) => check::main(&locations, args, json),
         Command::Daemon(args) => daemon::main(&locations, args, json).map(|()| 0),
         Command::Doctor => doctor::main(&locations, json),
+        Command::Explain(args) => explain::main(&locations, args, json).map(|()| 0),
+        Command::Sessions { action } => sessions::main(&locations, action, json).map(|()| 0),
         Command::Status => control::status(&locations, json),
         Command::Stop => control::stop(&locations, json),
-        Command::Supervisor => palisade_daemon::supervisor::main().map(|()| 0),
+        Command::Supervisor => {
+            daemon::log_to_stderr();
+            palisade_daemon::supervisor::main().map(|()| 0)
+        }
         Command::Init => palisade_daemon::init::main().map(|()| 0),
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::cli::{Locations, Scope};
+use crate::cli::Locations;
 
 pub const SYSTEM_SOCKET: &str = "/run/palisade/palisade.sock";
 pub const SYSTEM_STATE: &str = "/var/lib/palisade";
@@ -66,21 +66,19 @@ pub fn home() -> Result<PathBuf> {
     env::home_dir().filter(|home| home.is_absolute()).context("there is no home directory; set HOME")
 }
 
-impl Scope {
-    /// The workdir and the directory to start in, both free of symlinks.
-    pub fn directories(&self) -> Result<(PathBuf, PathBuf)> {
-        let cwd = env::current_dir();
-        if let Some(named) = &self.workdir {
-            let workdir = named.canonicalize().with_context(|| format!("cannot use {named:?} as the workdir"))?;
-            let cwd = cwd.ok().filter(|cwd| cwd.starts_with(&workdir)).unwrap_or_else(|| workdir.clone());
-            return Ok((workdir, cwd));
-        }
-        let cwd = cwd.context("cannot find the current directory; name one with --workdir")?;
-        // A home under git, as for dotfiles, is not the project.
-        let home = home().ok().and_then(|home| home.canonicalize().ok()).unwrap_or_else(|| "/".into());
-        let top = cwd.ancestors().take_while(|above| !home.starts_with(above)).find(|above| is_work_tree(above));
-        Ok((top.unwrap_or(&cwd).to_owned(), cwd))
+/// The workdir and the directory to start in, both free of symlinks.
+pub fn directories(named: Option<&Path>) -> Result<(PathBuf, PathBuf)> {
+    let cwd = env::current_dir();
+    if let Some(named) = named {
+        let workdir = named.canonicalize().with_context(|| format!("cannot use {named:?} as the workdir"))?;
+        let cwd = cwd.ok().filter(|cwd| cwd.starts_with(&workdir)).unwrap_or_else(|| workdir.clone());
+        return Ok((workdir, cwd));
     }
+    let cwd = cwd.context("cannot find the current directory; name one with --workdir")?;
+    // A home under git, as for dotfiles, is not the project.
+    let home = home().ok().and_then(|home| home.canonicalize().ok()).unwrap_or_else(|| "/".into());
+    let top = cwd.ancestors().take_while(|above| !home.starts_with(above)).find(|above| is_work_tree(above));
+    Ok((top.unwrap_or(&cwd).to_owned(), cwd))
 }
 
 fn is_work_tree(directory: &Path) -> bool {

@@ -2,10 +2,13 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use palisade_protocol::{Failure, encode};
 use serde::Serialize;
 use serde_json::json;
+
+static IS_RAW: AtomicBool = AtomicBool::new(false);
 
 pub fn json(value: &impl Serialize) -> io::Result<()> {
     io::stdout().write_all(&encode(value)?)
@@ -17,7 +20,13 @@ pub fn line(text: impl Display) -> io::Result<()> {
 
 /// In one write, so that it does not mingle with the command's own output.
 pub fn aside(text: impl Display) {
-    let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
+    let newline = if IS_RAW.load(Ordering::Relaxed) { "\r\n" } else { "\n" };
+    let _ = io::stderr().write_all(format!("{text}\n").replace('\n', newline).as_bytes());
+}
+
+/// A terminal in raw mode does not return to the margin by itself.
+pub fn set_raw(is_raw: bool) {
+    IS_RAW.store(is_raw, Ordering::Relaxed);
 }
 
 pub fn failure(error: &anyhow::Error, as_json: bool) {

@@ -10,11 +10,14 @@ pub mod supervisor;
 
 mod gate;
 mod guard;
+mod incidents;
 mod jail;
+mod limits;
 mod messages;
 mod paths;
 #[allow(unsafe_code)]
 mod sys;
+mod toolchains;
 mod wait;
 
 use std::fs::File;
@@ -22,6 +25,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::sync::{Mutex, MutexGuard};
 
 use palisade_protocol::{Channel, ErrorCode, Failure};
 
@@ -48,4 +52,8 @@ fn channel_from_stdin() -> io::Result<Channel> {
 /// An error as the client gets it. One that does not name its own code is the jail's.
 fn failure(error: anyhow::Error) -> Failure {
     error.downcast().unwrap_or_else(|error| Failure::new(ErrorCode::Jail, format!("{error:#}")))
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("a panic ends the process")
 }

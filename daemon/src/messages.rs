@@ -2,9 +2,10 @@
 //! these have no version.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use palisade_policy::{Profile, Source};
-use palisade_protocol::{Bytes, Failure, Run};
+use palisade_protocol::{Bytes, Explain, Failure, Run, Size};
 use serde::{Deserialize, Serialize};
 
 pub const SESSION_ENDED: &str = "the session ended while the command ran; check what it did, then run it again";
@@ -25,10 +26,8 @@ pub struct SessionKey {
     pub workdir: Bytes,
     pub name: Option<String>,
     pub profile: Profile,
-    /// The caller's `HOME`.
-    pub home: Option<String>,
-    /// The caller's `XDG_CONFIG_HOME`.
-    pub config_home: Option<String>,
+    /// The caller's `HOME`, and other variables that the jail is built from.
+    pub locations: BTreeMap<String, PathBuf>,
 }
 
 /// The daemon's first message to a supervisor.
@@ -41,6 +40,8 @@ pub struct Open {
     pub reserved: Vec<Bytes>,
     /// The soft limit on open files that the daemon was started with.
     pub open_files: Option<u64>,
+    /// How many files of the session's cgroup come with the message.
+    pub cgroup_files: usize,
 }
 
 /// A supervisor's answer to each stage of opening.
@@ -61,6 +62,11 @@ pub enum ToSupervisor {
 pub enum Order {
     Run { id: String, run: Box<Run> },
     Signal(i32),
+    Resize(Size),
+    Explain(Box<Explain>),
+    ListJobs,
+    EndJob(String),
+    JobOutput(String),
     Detach { id: String, count: usize },
 }
 
@@ -88,13 +94,17 @@ pub enum ToKeeper {
     Terminate,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Launch {
     pub argv: Vec<Bytes>,
     pub env: BTreeMap<String, Bytes>,
     pub cwd: Bytes,
     pub umask: u32,
     pub open_files: Option<u64>,
+    pub processes: Option<u64>,
+    pub file_size: Option<u64>,
+    /// Becomes the controlling terminal and the standard streams.
+    pub terminal: Option<String>,
     /// For each descriptor that comes with the message, its number in the command.
     pub fds: Vec<i32>,
 }

@@ -43,3 +43,17 @@ pub fn reopening(fd: impl AsFd) -> PathBuf {
 pub fn identity(stat: &Stat) -> (u64, u64) {
     (stat.st_dev, stat.st_ino)
 }
+
+/// A file name that stands for `path`.
+pub fn digest(path: &Path) -> String {
+    hash(path.as_os_str().as_bytes())
+}
+
+pub fn hash(contents: &[u8]) -> String {
+    blake3::hash(contents).to_hex()[..32].to_owned()
+}
+
+/// `path` with a leading `~` replaced by `home`, else taken from `base`.
+pub fn expand(path: &Path, base: &Path, home: &Path) -> PathBuf {
+    tidy(&path.strip_prefix("~").map_or_else(|_| base.join(path), |below| home.join(below)))
+}

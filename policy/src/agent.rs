@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::check::Check;
 use crate::file::choose;
 use crate::rules::RuleSet;
-use crate::{Decision, Secrets, Verdict};
+use crate::{Decision, Secrets, Settings, Verdict};
 
 /// How much the jail allows, ordered from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -75,19 +75,6 @@ pub trait Facts {
     fn is_project_program(&self) -> bool;
 }
 
-/// The keys of one `[agents.NAME]` table.
-#[derive(Clone, Debug)]
-pub(crate) struct Settings {
-    pub(crate) profile: Profile,
-    pub(crate) unmatched: Decision,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self { profile: Profile::Edit, unmatched: Decision::Allow }
-    }
-}
-
 #[derive(Clone)]
 pub struct Agent {
     pub(crate) name: Arc<str>,
@@ -114,6 +101,10 @@ impl Agent {
     /// The decision for a command that no rule names.
     pub fn unmatched(&self) -> Decision {
         self.settings.unmatched
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
     }
 
     pub fn secrets(&self) -> &Secrets {

@@ -29,6 +29,7 @@ mod path;
 mod policy;
 mod rules;
 mod secrets;
+mod settings;
 mod shell;
 mod verdict;
 mod wildcard;
@@ -38,6 +39,7 @@ pub use file::{PolicyError, Source, default_sources, read_sources};
 pub use path::is_agent_setting;
 pub use policy::Policy;
 pub use secrets::{Secrecy, Secrets, is_dependency_tree};
+pub use settings::{Limits, Settings};
 pub use verdict::{Decision, Finding, Verdict};
 
 /// A longer script is refused as `too-large`.

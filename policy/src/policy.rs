@@ -5,12 +5,11 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::agent::Settings;
 use crate::check::Check;
 use crate::file::{self, DEFAULTS, DEVELOPMENT, Document, unknown};
 use crate::rules::RuleSet;
 use crate::verdict::excerpt;
-use crate::{Agent, Decision, Place, PolicyError, Source};
+use crate::{Agent, Decision, Place, PolicyError, Settings, Source};
 
 #[derive(Clone)]
 pub struct Policy {

@@ -4,13 +4,15 @@
 
 mod bytes;
 mod channel;
+mod explain;
 mod request;
 mod response;
 mod text;
 
 pub use bytes::Bytes;
 pub use channel::{Channel, Inbox, encode, send_some};
-pub use request::{Request, Run, Stream, Target};
+pub use explain::{Explain, Explanation, PathReport};
+pub use request::{Request, Run, Size, Stream, Target};
 pub use response::{Blocked, Decision, ErrorCode, Failure, Job, Outcome, Output, Response, SessionInfo, Status};
 
 pub use text::one_line;

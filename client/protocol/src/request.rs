@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Bytes, ErrorCode, Failure, VERSION};
+use crate::{Bytes, ErrorCode, Explain, Failure, VERSION};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "op", rename_all = "kebab-case")]
@@ -19,7 +19,19 @@ pub enum Request {
     Detach {
         count: usize,
     },
+    /// Resizes the running command's terminal.
+    Resize(Size),
+    Explain(Box<Explain>),
     Status,
+    Sessions,
+    /// Ends a session or a job.
+    Close {
+        id: String,
+    },
+    /// Asks for the end of a job's log.
+    Output {
+        id: String,
+    },
     Stop,
 }
 
@@ -59,6 +71,9 @@ pub struct Run {
     pub timeout: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub umask: Option<u32>,
+    /// Gives the command a terminal, whose output is standard output.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tty: Option<Size>,
     /// All of standard input, if it is not attached.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stdin: Option<Bytes>,
@@ -73,6 +88,12 @@ pub enum Stream {
     Stdin,
     Stdout,
     Stderr,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Size {
+    pub rows: u16,
+    pub columns: u16,
 }
 
 impl Request {

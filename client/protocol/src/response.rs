@@ -6,6 +6,8 @@ use std::path::Path;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
+use crate::{Bytes, Explanation};
+
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "kebab-case")]
 pub enum Response {
@@ -20,7 +22,18 @@ pub enum Response {
     /// A refusal, as it happens, if standard error is attached. The result lists it again.
     Blocked(Blocked),
     Result(Box<Outcome>),
+    Explanation(Box<Explanation>),
     Status(Status),
+    Sessions {
+        sessions: Vec<SessionInfo>,
+    },
+    /// Only from a supervisor to its daemon.
+    Jobs {
+        jobs: Vec<Job>,
+    },
+    Output {
+        output: Bytes,
+    },
     Ok,
     Error(Failure),
 }
@@ -55,6 +68,8 @@ pub struct Outcome {
     pub duration_ms: u64,
     pub cwd: String,
     pub blocked: Vec<Blocked>,
+    /// Why the command may have failed, where nothing was refused by a rule.
+    pub notes: Vec<String>,
     /// Present if the command left processes running.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub job: Option<Job>,
@@ -73,6 +88,7 @@ impl Outcome {
             duration_ms: 0,
             cwd: cwd.to_string_lossy().into_owned(),
             blocked: Vec::new(),
+            notes: Vec::new(),
             job: None,
         }
     }
@@ -108,6 +124,8 @@ impl Output {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Job {
     pub id: String,
+    pub command: String,
+    pub running: bool,
     /// Where their further output is, as a path in the jail.
     pub log: String,
 }
@@ -158,6 +176,9 @@ pub struct SessionInfo {
     pub pid: u32,
     pub running: usize,
     pub idle_secs: u64,
+    /// Only in the answer to `sessions`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub jobs: Option<Vec<Job>>,
 }
 
 /// A request that Palisade could not carry out.

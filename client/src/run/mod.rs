@@ -5,14 +5,13 @@
 mod input;
 mod output;
 mod signals;
+mod terminal;
 
-use std::env;
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use palisade_protocol::{Channel, Outcome, Request, Response, Run, Stream, Target, one_line};
+use palisade_protocol::{Channel, Outcome, Request, Response, Run, Stream, one_line};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 
@@ -23,22 +22,24 @@ use output::Outputs;
 use signals::Signals;
 
 pub fn main(locations: &Locations, args: RunArgs, json: bool) -> Result<i32> {
-    let RunArgs { command, scope, session, profile, timeout } = args;
-    let (workdir, cwd) = scope.directories()?;
+    let RunArgs { command, session, timeout, tty } = args;
+    let (target, cwd) = connect::target(locations, session)?;
     // Before any thread starts, so that all of them have these signals blocked.
     let mut signals = Signals::catch()?;
 
+    let raw = tty.then(terminal::Raw::enter);
     let mut ends = Vec::new();
     let input = Input::start(&mut ends)?;
     let outputs = if json { None } else { Some(Outputs::start(&mut ends)?) };
     let (attach, fds): (Vec<Stream>, Vec<BorrowedFd>) = ends.iter().map(|(stream, fd)| (*stream, fd.as_fd())).unzip();
     let request = Request::Run(Box::new(Run {
-        target: Target { agent: Some(scope.agent), session, profile, ..target(locations, workdir)? },
+        target,
         argv: command.script.is_none().then(|| command.argv.into_iter().map(Into::into).collect()),
         script: command.script.map(Into::into),
         cwd: Some(cwd.into()),
         timeout,
         umask: Some(umask()),
+        tty: tty.then(terminal::size),
         stdin: None,
         attach,
     }));
@@ -55,26 +56,19 @@ pub fn main(locations: &Locations, args: RunArgs, json: bool) -> Result<i32> {
         input.finish();
     }
     let still_open = outputs.map(Outputs::finish).transpose()?.unwrap_or_default();
+    drop(raw);
     let (outcome, mut daemon) = ended?;
 
     if let Some(job) = outcome.job.as_ref().filter(|_| !still_open.is_empty()) {
         let pipes: Vec<_> = still_open.iter().map(AsFd::as_fd).collect();
         connect::ask(&mut daemon, &Request::Detach { count: pipes.len() }, &pipes)?;
-        print::aside(format_args!("palisade: a background job is still running; its output goes to {}", job.log));
+        print::aside(format_args!("palisade: job {} is still running; its output goes to {}", job.id, job.log));
     }
     if json {
         print::json(&outcome)?;
-    } else if outcome.timed_out {
-        print::aside("palisade: the command ran out of time, and all its processes were ended");
     }
     signals.share_fate(outcome.signal);
     Ok(outcome.exit_code)
-}
-
-/// The default agent's unnamed session in `workdir`.
-pub fn target(locations: &Locations, workdir: PathBuf) -> Result<Target> {
-    let env = env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-    Ok(Target { workdir: workdir.into(), env: env.collect(), launch: connect::launch(locations)?, ..Target::default() })
 }
 
 fn umask() -> u32 {
@@ -96,7 +90,7 @@ fn follow(daemon: &mut Channel, signals: &mut Signals) -> Result<Box<Outcome>> {
                     print::aside(format_args!("palisade: looking for secrets in the workdir, {files} files so far"));
                 }
                 Response::Progress { .. } => {}
-                other => bail!("the daemon answered {other:?}; upgrade it"),
+                other => return Err(connect::unexpected(&other)),
             }
         }
         let [answer, signal] = wait([(daemon.as_fd(), PollFlags::IN), (signals.as_fd(), PollFlags::IN)])?;

@@ -4,12 +4,14 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::Result;
 use nix::libc::SI_KERNEL;
-use nix::sys::signal::Signal::{self, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
+use nix::sys::signal::Signal::{
+    self, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH,
+};
 use nix::sys::signal::{SigSet, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use palisade_protocol::{Channel, Request};
 
-const FORWARDED: [Signal; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGTSTP];
+const FORWARDED: [Signal; 8] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGTSTP, SIGWINCH];
 
 pub struct Signals {
     caught: SigSet,
@@ -38,6 +40,7 @@ impl Signals {
                 raise(SIGSTOP)?;
                 send(SIGCONT);
             }
+            SIGWINCH => drop(daemon.request(&Request::Resize(super::terminal::size()), &[])),
             signal => {
                 self.interrupted |= signal == SIGINT && info.ssi_code == SI_KERNEL;
                 send(signal);

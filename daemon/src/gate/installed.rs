@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use palisade_policy::Agent;
-use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, ResolveFlags, StatVfsMountFlags};
+use rustix::fs::{self, AtFlags, Dir, FileType, OFlags, StatVfsMountFlags};
 
 use super::exec::is_multi_call;
 use crate::jail::plan::Access;
@@ -28,22 +28,21 @@ impl Installed {
     }
 
     /// Searches the directories that are new, or have changed, since the last command.
-    pub fn hide(&mut self, agent: &Agent, jail: &Jail, workdir: &Path, path: &[u8]) -> io::Result<()> {
-        let mut directories: Vec<_> =
-            std::env::split_paths(paths::from_bytes(path)).chain(std::env::split_paths(DEFAULT_PATH)).collect();
+    pub fn hide(&mut self, agent: &Agent, jail: &Jail, workdir: &Path, path: &Path) -> io::Result<()> {
+        let mut directories: Vec<_> = std::env::split_paths(path).chain(std::env::split_paths(DEFAULT_PATH)).collect();
         directories.sort();
         directories.dedup();
         for directory in
             directories.into_iter().filter(|directory| directory.is_absolute() && !directory.starts_with(workdir))
         {
-            let Ok(opened) = open(jail, &directory, OFlags::RDONLY | OFlags::DIRECTORY) else { continue };
+            let Ok(opened) = jail.open(&directory, OFlags::RDONLY | OFlags::DIRECTORY) else { continue };
             let changed = fs::fstat(&opened).map(|stat| (stat.st_ctime, stat.st_ctime_nsec))?;
             if self.searched.insert(directory.clone(), changed) == Some(changed) {
                 continue;
             }
             for name in self.denied.iter().filter(|name| fs::statat(&opened, *name, AtFlags::SYMLINK_NOFOLLOW).is_ok())
             {
-                let Ok(program) = open(jail, &directory.join(paths::from_bytes(name)), OFlags::PATH) else { continue };
+                let Ok(program) = jail.open(&directory.join(paths::from_bytes(name)), OFlags::PATH) else { continue };
                 if self.is_its_own_installed_file(agent, jail, &directory, name, &program, workdir)? {
                     // Still executable, so that running it reaches the gate, which says why not.
                     jail.backstage.write(STAND_IN, b"", 0o111)?;
@@ -79,10 +78,10 @@ impl Installed {
         }
         // It is a link to a file of another name, which an allowed program may share.
         for directory in std::env::split_paths(DEFAULT_PATH).chain([directory.to_owned()]) {
-            let Ok(opened) = open(jail, &directory, OFlags::RDONLY | OFlags::DIRECTORY) else { continue };
+            let Ok(opened) = jail.open(&directory, OFlags::RDONLY | OFlags::DIRECTORY) else { continue };
             for entry in Dir::new(opened)?.flatten().filter(|entry| !self.denied.contains(entry.file_name().to_bytes()))
             {
-                let other = open(jail, &directory.join(paths::from_bytes(entry.file_name().to_bytes())), OFlags::PATH);
+                let other = jail.open(&directory.join(paths::from_bytes(entry.file_name().to_bytes())), OFlags::PATH);
                 if other.and_then(fs::fstat).is_ok_and(|other| paths::identity(&other) == paths::identity(&stat)) {
                     return Ok(false);
                 }
@@ -90,14 +89,4 @@ impl Installed {
         }
         Ok(true)
     }
-}
-
-fn open(jail: &Jail, path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
-    fs::openat2(
-        &jail.root,
-        path,
-        flags | OFlags::CLOEXEC,
-        Mode::empty(),
-        ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS,
-    )
 }

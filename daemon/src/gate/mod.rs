@@ -11,42 +11,58 @@ pub mod filter;
 mod installed;
 mod process;
 
+use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use libc::AT_FDCWD;
 use palisade_policy::{Agent, Finding, Place};
-use rustix::fs::Mode;
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 pub use installed::Installed;
 
 use crate::guard::{Guard, Ruling};
+use crate::jail::Jail;
 use crate::paths;
 use crate::sys::{self, Call, Reply};
 use exec::Judge;
 use filter::{CALLS, Kind, PathArg};
 use process::Process;
 
+const RECENT_WRITES: usize = 32;
+
 /// What the gate judges by.
 pub struct Context<'a> {
     pub agent: &'a Agent,
     pub guard: &'a Guard,
-    /// The jail's `/`.
-    pub root: BorrowedFd<'a>,
+    pub jail: &'a Jail,
     pub workdir: &'a Path,
     pub home: &'a Path,
 }
 
 /// The listener for all the processes of one command.
-pub struct Gate(pub OwnedFd);
+pub struct Gate {
+    listener: OwnedFd,
+    /// The last paths that the command tried to write, newest first.
+    written: VecDeque<PathBuf>,
+}
 
 impl Gate {
+    pub fn new(listener: OwnedFd) -> Self {
+        Self { listener, written: VecDeque::new() }
+    }
+
+    pub fn recent_writes(&self) -> impl Iterator<Item = &Path> {
+        self.written.iter().map(PathBuf::as_path)
+    }
+
     /// Answers the call that waits, if it still does. Returns the reason for a refusal.
-    pub fn answer(&self, context: &Context) -> Result<Option<Finding>> {
-        let Ok(call) = sys::receive_call(self.0.as_fd()) else { return Ok(None) };
-        let waiting = Waiting { gate: self, context, call: &call, process: Process::new(call.thread, context.root) };
+    pub fn answer(&mut self, context: &Context) -> Result<Option<Finding>> {
+        let Ok(call) = sys::receive_call(self.listener.as_fd()) else { return Ok(None) };
+        let mut waiting =
+            Waiting { gate: self, context, call: &call, process: Process::new(call.thread, context.jail.root.as_fd()) };
         let (reply, finding) = match waiting.judge() {
             Ok(Ruling::Proceed) => (Reply::Proceed, None),
             Ok(Ruling::Done) => (Reply::Done, None),
@@ -55,14 +71,14 @@ impl Gate {
             Err(error) => (Reply::Fail(error.downcast::<Mirrored>()?.0), None),
         };
         // It fails only if the caller was killed meanwhile.
-        let _ = sys::reply(self.0.as_fd(), &call, reply);
+        let _ = sys::reply(self.listener.as_fd(), &call, reply);
         Ok(finding)
     }
 }
 
 impl AsFd for Gate {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.listener.as_fd()
     }
 }
 
@@ -72,28 +88,42 @@ impl AsFd for Gate {
 struct Mirrored(#[from] Errno);
 
 struct Waiting<'a> {
-    gate: &'a Gate,
+    gate: &'a mut Gate,
     context: &'a Context<'a>,
     call: &'a Call,
     process: Process<'a>,
 }
 
 impl Waiting<'_> {
-    fn judge(&self) -> Result<Ruling> {
+    fn judge(&mut self) -> Result<Ruling> {
         let (_, kind) = CALLS.iter().find(|(number, _)| *number == self.call.number).ok_or(Mirrored(Errno::NOSYS))?;
         // The mounts decide what may be written, so a path that cannot be read is left to them.
         let spelled = |arg| self.path(arg).and_then(|(from, path)| self.process.spelled(from, &path)).ok();
-        match *kind {
-            Kind::Exec(arg) => self.exec(arg),
-            Kind::Open(arg, _) => spelled(arg).map_or(Ok(Ruling::Proceed), |path| self.context.guard.on_write(&path)),
-            Kind::Rename(from, to) => match spelled(from).zip(spelled(to)) {
-                Some((from, to)) => self.context.guard.on_rename(&from, &to),
-                None => Ok(Ruling::Proceed),
-            },
+        let guard = self.context.guard;
+        let (ruling, written) = match *kind {
+            Kind::Exec(arg) => return self.exec(arg),
             Kind::SetGroupId(arg, mode) => {
-                Ok(self.set_group_id(arg, self.call.args[mode as usize] as u32).map_err(Mirrored)?)
+                return Ok(self.set_group_id(arg, self.call.args[mode as usize] as u32).map_err(Mirrored)?);
+            }
+            Kind::Open(arg, _) => spelled(arg).map(|path| (guard.on_write(&path), path)),
+            Kind::Rename(from, to) => {
+                spelled(from).zip(spelled(to)).map(|(from, to)| (guard.on_rename(&from, &to), to))
+            }
+            // `mkdir -p` tries each directory on the way, and minds only those that are missing.
+            Kind::MakeDirectory(arg) => {
+                spelled(arg).filter(|path| !self.exists(path)).map(|path| (Ok(Ruling::Proceed), path))
             }
         }
+        .unzip();
+        if let Some(path) = written.filter(|path| !path.starts_with("/dev")) {
+            self.gate.written.truncate(RECENT_WRITES - 1);
+            self.gate.written.push_front(path);
+        }
+        ruling.unwrap_or(Ok(Ruling::Proceed))
+    }
+
+    fn exists(&self, path: &Path) -> bool {
+        self.context.jail.open(path, OFlags::PATH).is_ok()
     }
 
     fn path(&self, PathArg(directory, text): PathArg) -> rustix::io::Result<(i32, Vec<u8>)> {

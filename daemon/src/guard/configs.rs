@@ -48,9 +48,12 @@ impl Configs {
         if let Some(trusted) = self.mounted.get(path).cloned() {
             // The host saved it, which dropped our mount. Before that was back, or while it was
             // still `config.lock`, a process that was writing in the jail could have added to it.
-            let objection = (site.has_jail_written && text != trusted && site.covers.exposed(path).is_some())
-                .then(|| objection(site, path, &trusted, &git_config::redact(&text)).err())
-                .flatten();
+            let objection = (site.has_jail_written
+                && site.suspects(path)
+                && text != trusted
+                && site.covers.exposed(path).is_some())
+            .then(|| objection(site, path, &trusted, &git_config::redact(&text)).err())
+            .flatten();
             let Some(objection) = objection else { return self.mount(site, path, text) };
             replace(site, path, &trusted, &format!("It was saved while the jail was writing, and {objection}."))?;
             return self.mount(site, path, trusted);
@@ -59,7 +62,7 @@ impl Configs {
         let stripped = git_config::strip(&text);
         let leads_out = leads_out(site, path, &text);
         let is_harmless = stripped.text == text && leads_out.is_none();
-        if !site.is_suspect && (is_main || !is_harmless || git_config::redact(&text) != text) {
+        if !site.suspects(path) && (is_main || !is_harmless || git_config::redact(&text) != text) {
             self.mount(site, path, text)
         } else if let Some(reason) = leads_out {
             site.set_aside(path, &format!("In it, {reason}."))
@@ -78,7 +81,7 @@ impl Configs {
     /// that the file system has no modes. Writing it changes nothing on the host.
     fn mount(&mut self, site: &mut Site, path: &Path, text: Vec<u8>) -> Result<()> {
         if self.mounted.get(path) != Some(&text) || site.covers.exposed(path).is_some() {
-            site.covers.substitute(path, &git_config::redact(&text), 0o644, site.access)?;
+            site.covers.substitute(path, &git_config::redact(&text), 0o644, site.tree().access(path))?;
             self.mounted.insert(path.into(), text);
         }
         Ok(())
@@ -95,7 +98,7 @@ impl Configs {
             let objection = removed.first().map(|key| format!("`{key}` is not known to be safe for git on the host"));
             return Ok(objection.or_else(|| leads_out(site, path, &proposed)).map_or(Ok(()), Err));
         };
-        if site.access != Access::Write {
+        if site.tree().access(path) != Access::Write {
             return Ok(Err("the workdir is read-only".into()));
         }
         let text = match objection(site, path, real, &proposed) {
@@ -139,9 +142,7 @@ fn leads_out(site: &Site, path: &Path, text: &[u8]) -> Option<String> {
     }
     // The private HOME and /tmp are the agent's to fill with hooks.
     let is_private = |remote: &PathBuf| {
-        let spellings = [git, paths::parent(git)].map(|base| {
-            base.join(remote.strip_prefix("~").map_or_else(|_| remote.clone(), |below| site.home.join(below)))
-        });
+        let spellings = [git, paths::parent(git)].map(|base| paths::expand(remote, base, &site.home));
         spellings.iter().any(|path| {
             path.ancestors()
                 .find_map(|above| above.canonicalize().ok())

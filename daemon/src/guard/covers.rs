@@ -58,7 +58,7 @@ impl Covers {
     /// Shows the jail other contents at a file's path.
     pub fn substitute(&mut self, path: &Path, contents: &[u8], mode: u32, access: Access) -> Result<()> {
         self.hold(path)?;
-        let name = staged_name(path);
+        let name = paths::digest(path);
         let staged = self.jail.backstage.write(&name, contents, mode)?;
         let Some(target) = self.tree.in_jail(path).ok().filter(|target| !is_directory(target)) else { return Ok(()) };
         if paths::identity(&fs::fstat(&target)?) == paths::identity(&fs::fstat(staged)?) {
@@ -71,7 +71,7 @@ impl Covers {
     pub fn substitute_directory(&mut self, path: &Path, limit: usize) -> Result<()> {
         self.hold(path)?;
         let Some(target) = self.exposed(path).filter(is_directory) else { return Ok(()) };
-        let name = staged_name(path) + "-directory";
+        let name = paths::digest(path) + "-directory";
         for file in self.tree.list(path)? {
             if let Some((contents, stat)) = self.tree.read(&file, limit).zip(self.tree.stat(&file)) {
                 let copy = format!("{name}/{}", String::from_utf8_lossy(paths::name(&file)));
@@ -136,10 +136,6 @@ impl Covers {
 
 fn is_directory(file: &OwnedFd) -> bool {
     statx(file).is_ok_and(|stat| kind(&stat).is_dir())
-}
-
-fn staged_name(path: &Path) -> String {
-    blake3::hash(path.as_os_str().as_encoded_bytes()).to_hex()[..32].to_owned()
 }
 
 /// A file that went away meanwhile needs no cover, and an event follows for whatever replaced it.

@@ -128,8 +128,8 @@ impl Git<'_> {
             env: env.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
             cwd: self.top.into(),
             umask: 0o022,
-            open_files: None,
             fds: vec![0, 1],
+            ..Launch::default()
         });
         let (mut keeper, (reader, writer)) = (self.jail.keeper().ok()?, io::pipe().ok()?);
         keeper.channel.send(&launch, &[sealed_file(input).ok()?.as_fd(), writer.as_fd()]).ok()?;

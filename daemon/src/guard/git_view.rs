@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 
 use palisade_policy::git_config::quote;
 
-use super::ledger::hash;
 use crate::jail::plan::GIT_VIEW;
+use crate::paths::digest;
 
 pub const FILTER: &str = "palisade";
 
@@ -54,7 +54,7 @@ pub fn write(directory: &Path, personal: &Personal, repositories: &[Overlooked])
             let relative = paths.iter().filter_map(|path| path.strip_prefix(top).ok());
             relative.flat_map(|path| [b"/", &literal(path)[..], end.as_bytes()].concat()).collect()
         };
-        let name = hash(git.as_os_str().as_encoded_bytes());
+        let name = digest(git);
         save(&name, lists(&name, lines(excluded, "\n"), lines(filtered, &format!(" filter={FILTER}\n")))?.as_bytes())?;
         let condition: Vec<u8> = literal(git)
             .into_iter()

@@ -163,7 +163,7 @@ impl HostFiles {
 
     fn git_directory(&mut self, site: &mut Site, git: &Path) -> Result<()> {
         // The workdir's own repository is always mounted: the user's tools run git there unasked.
-        let is_main = git == site.tree().workdir().join(".git") || !git.starts_with(site.tree().workdir());
+        let is_main = git == site.tree().workdir().join(".git") || site.tree().is_outer_git(git);
         let is_linked = paths::name(paths::parent(git)) == b"worktrees" && site.tree().between(git).count() > 0;
 
         // The jail cannot see the user's other worktrees, so `git gc` there would prune them.
@@ -296,7 +296,7 @@ impl HostFiles {
 
     /// What was mounted, only the host can have changed.
     fn is_users(&self, site: &Site, path: &Path) -> bool {
-        !site.is_suspect || self.frozen_at(path).is_some()
+        !site.suspects(path) || self.frozen_at(path).is_some()
     }
 
     fn freeze_or_set_aside(&mut self, site: &mut Site, path: &Path, reason: &str) -> Result<()> {

@@ -51,7 +51,3 @@ impl Ledger {
         self.file.write_all(&[b"\n", &*encode(record)?].concat())
     }
 }
-
-pub fn hash(contents: &[u8]) -> String {
-    blake3::hash(contents).to_hex()[..32].to_owned()
-}

@@ -15,6 +15,7 @@ mod host_files;
 mod ledger;
 mod personal;
 pub mod repository;
+mod rulings;
 mod secrets;
 mod site;
 mod state;
@@ -35,8 +36,7 @@ use rustix::io::Errno;
 
 use crate::jail::Jail;
 use crate::jail::mounts::open_exactly;
-use crate::jail::plan::Access;
-use crate::paths;
+use crate::jail::plan::Share;
 use crate::wait::readable;
 use covers::Covers;
 use git::Git;
@@ -45,6 +45,7 @@ use secrets::Secrets;
 use site::Site;
 use state::State;
 use survey::Survey;
+pub use tree::read_exactly;
 use tree::{Root, Tree};
 
 /// How long after the gate lets a write through it may still be taking effect.
@@ -57,15 +58,20 @@ const FORCING: &[&[u8]] =
 
 pub struct Setup<'a> {
     pub agent: &'a Agent,
-    /// The directories to guard, each opened on the host. The workdir comes first.
-    pub roots: Vec<(PathBuf, OwnedFd)>,
-    pub access: Access,
+    /// The workdir comes first.
+    pub shares: Vec<Share>,
     pub home: &'a Path,
     pub config_home: &'a Path,
     /// A directory in the store that outlives the session.
     pub lasting: &'a Path,
     /// The directory that the jail has at `GIT_VIEW`.
     pub git_view: PathBuf,
+}
+
+pub struct Listing {
+    /// Each secret, and why it is one.
+    pub hidden: Vec<(PathBuf, String)>,
+    pub protected: Vec<PathBuf>,
 }
 
 /// An answer to a system call that waits at the gate.
@@ -94,17 +100,19 @@ impl Guard {
     /// The first walk is left to the first command, which can show its progress.
     pub fn start(jail: &Arc<Jail>, setup: Setup) -> Result<Arc<Self>> {
         let mut roots = Vec::new();
-        for (path, host) in setup.roots {
-            let view = open_exactly(&jail.root, path.strip_prefix("/")?, OFlags::PATH)?;
-            let mirror = jail.backstage.mirror(jail, format!("mirror-{}", roots.len()), view.try_clone()?)?;
-            roots.push(Root { path, host, jail: view, mirror });
+        let mut shares = setup.shares;
+        // An inner one has the last word on a path.
+        shares[1..].sort_by(|a, b| b.path.cmp(&a.path));
+        for share in shares.into_iter().filter(|share| share.source.is_dir()) {
+            let view = open_exactly(&jail.root, share.path.strip_prefix("/")?, OFlags::PATH)?;
+            roots.push(Root { mirror: jail.backstage.mirror(jail, view.try_clone()?)?, jail: view, share });
         }
         let tree = Tree { roots };
         let global = personal::entries(tree.workdir(), setup.home, setup.config_home);
         let personal = personal::for_jail(&global, tree.workdir(), setup.home, setup.config_home);
-        let roots = tree.roots.iter().map(|root| root.path.clone()).collect();
+        let roots = tree.roots.iter().map(|root| root.share.path.clone()).collect();
         let state = State {
-            site: Site::new(Covers::new(Arc::clone(jail), tree), setup.access, setup.home, setup.lasting)?,
+            site: Site::new(Covers::new(Arc::clone(jail), tree), setup.home, setup.lasting)?,
             secrets: Secrets::new(setup.agent.clone()),
             host_files: HostFiles::new(global, setup.home.into()),
             survey: Survey::new(setup.git_view, personal)?,
@@ -154,6 +162,16 @@ impl Guard {
         if self.lock().present > 0 {
             let _ = self.with(|inner| inner.state.catch_up(&mut |_| {}));
         }
+    }
+
+    pub fn listing(&self) -> Result<Listing> {
+        self.with(|Inner { state, .. }| {
+            state.catch_up(&mut |_| {})?;
+            state.settle_git()?;
+            let hidden = state.secrets.hidden.iter().map(|(path, hidden)| (path.clone(), hidden.why(path)));
+            let protected = state.host_files.frozen.iter().chain(state.host_files.configs.below(Path::new("/")));
+            Ok(Listing { hidden: hidden.collect(), protected: protected.cloned().collect() })
+        })
     }
 
     /// A process is about to open `path` for writing.
@@ -224,64 +242,7 @@ impl Guard {
     }
 
     fn lock(&self) -> MutexGuard<'_, Inner> {
-        self.inner.lock().expect("no thread panics with it held")
-    }
-}
-
-impl State {
-    fn before_write(&mut self, path: &Path) -> Result<Ruling> {
-        let has_secret_name =
-            self.site.tree().relative(path).is_some_and(|relative| self.secrets.has_secret_name(relative));
-        if has_secret_name || self.obstacle(path).is_some() {
-            self.take_events(&mut |_| {})?;
-        }
-        if let Some(finding) = self.obstacle(path) {
-            return Ok(Ruling::Refuse(Errno::ACCESS, finding));
-        }
-        if has_secret_name {
-            // Without a watcher, nothing has told us if the host has just made this file.
-            self.secrets.judge(&mut self.site, path)?;
-            if !self.secrets.hidden.contains_key(path) {
-                self.secrets.claim(path);
-            }
-        }
-        Ok(Ruling::Proceed)
-    }
-
-    fn before_rename(&mut self, from: &Path, to: &Path) -> Result<Ruling> {
-        let is_config = matches!(paths::name(to), b"config" | b"config.worktree")
-            && from.as_os_str() == to.with_added_extension("lock");
-        if is_config
-            && self.host_files.frozen_at(to).is_none()
-            && repository::is_git_directory(self.site.tree(), paths::parent(to))
-        {
-            self.take_events(&mut |_| {})?;
-            return Ok(match self.host_files.configs.save(&mut self.site, from, to)? {
-                Ok(()) if self.host_files.configs.is_mounted(to) => Ruling::Done,
-                Ok(()) => Ruling::Proceed,
-                Err(objection) => {
-                    Ruling::Refuse(Errno::ACCESS, findings::config_refused(self.site.shown(to), &objection))
-                }
-            });
-        }
-        if self.site.covers.held_below(from).is_some() {
-            self.take_events(&mut |_| {})?;
-        }
-        let held = self.site.covers.held_below(from).map(|held| {
-            findings::immovable(self.site.shown(from), self.site.shown(held), self.secrets.hidden.contains_key(held))
-        });
-        match self.obstacle(from).or(held) {
-            Some(finding) => Ok(Ruling::Refuse(Errno::ACCESS, finding)),
-            None => self.before_write(to),
-        }
-    }
-
-    /// Why the mounts will not let `path` be changed, if they will not.
-    fn obstacle(&self, path: &Path) -> Option<Finding> {
-        let is_secret = self.secrets.hidden.contains_key(path);
-        let is_guarded =
-            is_secret || self.host_files.configs.is_mounted(path) || self.host_files.frozen_at(path).is_some();
-        is_guarded.then(|| findings::unchangeable(self.site.shown(path), is_secret))
+        crate::lock(&self.inner)
     }
 }
 

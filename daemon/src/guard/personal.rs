@@ -48,8 +48,7 @@ pub fn for_jail(entries: &[Entry], workdir: &Path, home: &Path, config_home: &Pa
             .rfind(|entry| entry.key == key)
             .and_then(|entry| entry.value.as_deref())
             .map(paths::from_bytes);
-        let path: PathBuf =
-            named.map_or_else(|| config_home.join(default), |path| home.join(path.strip_prefix("~").unwrap_or(path)));
+        let path: PathBuf = named.map_or_else(|| config_home.join(default), |path| paths::expand(path, home, home));
         // One in the workdir could be turned into a link to any file of the user's.
         let is_trusted =
             path.ancestors().all(|above| above.canonicalize().is_ok_and(|real| !real.starts_with(workdir)))

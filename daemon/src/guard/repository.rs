@@ -74,9 +74,7 @@ pub fn named_paths(git: &Path, top: &Path, global: &[Entry], home: &Path) -> Vec
     let common = read_trusted(&git.join("commondir"), MAX_LINK_BYTES).and_then(|text| path_in(&text, ""));
     let mut files = vec![git.join(common.unwrap_or_default()).join("config"), git.join("config.worktree")];
     let mut found = Vec::new();
-    let expand = |base: &Path, path: &Path| {
-        tidy(&path.strip_prefix("~").map_or_else(|_| base.join(path), |below| home.join(below)))
-    };
+    let expand = |base: &Path, path: &Path| paths::expand(path, base, home);
     let mut note = |entries: &[Entry], directory: &Path, files: &mut Vec<PathBuf>| {
         for setting in git_config::host_paths(entries) {
             match setting {

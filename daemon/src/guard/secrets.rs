@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use palisade_policy::{Agent, Secrecy};
 use rustix::fs::Statx;
 
-use super::ledger::{self, FileId, Record};
+use super::ledger::{FileId, Record};
 use super::tree::kind;
 use super::{Site, below};
 use crate::paths;
@@ -19,6 +19,22 @@ pub struct Hidden {
     pub secrecy: Secrecy,
     /// The path that made it a secret, from the top of the workdir.
     origin: PathBuf,
+}
+
+impl Hidden {
+    pub fn why(&self, path: &Path) -> String {
+        match self.secrecy {
+            _ if !path.ends_with(&self.origin) => {
+                format!("It is the same file as the secret {}.", self.origin.display())
+            }
+            Secrecy::Always => {
+                "Files of this name hold secrets. The operator can list it under [secrets] except.".into()
+            }
+            Secrecy::UnlessCommitted => {
+                "Files of this name may hold secrets, and are hidden unless committed and unchanged.".into()
+            }
+        }
+    }
 }
 
 pub struct Secrets {
@@ -86,6 +102,10 @@ impl Secrets {
         *self.claims.entry(path.into()).or_default() += 1;
     }
 
+    pub fn has_claims(&self) -> bool {
+        !self.claims.is_empty()
+    }
+
     /// After this, a change to `path` is someone else's, unless another claim is open.
     pub fn settle_claim(&mut self, path: &Path) {
         if let Some(open) = self.claims.get_mut(path) {
@@ -114,7 +134,7 @@ impl Secrets {
         }
         // `.env -> config/dev` makes that file the secret. An agent's own link gives it no such say.
         self.forget(site, path);
-        let target = path.canonicalize().ok().filter(|_| !site.is_suspect);
+        let target = path.canonicalize().ok().filter(|_| !site.suspects(path));
         match target.and_then(|target| Some((site.tree().stat(&target).filter(|stat| kind(stat).is_file())?, target))) {
             Some((stat, target)) if !self.hidden.contains_key(&target) => {
                 self.judge_file(site, &target, &stat, Hidden { secrecy: Secrecy::UnlessCommitted, ..found })
@@ -140,7 +160,7 @@ impl Secrets {
         // Following comes first, so that no write can fall between it and the hash.
         let hash = may_be_shown.then(|| {
             site.watch.follow(&site.covers.tree, path);
-            site.tree().read(path, MAX_COMPARED).map(|contents| ledger::hash(&contents))
+            site.tree().read(path, MAX_COMPARED).map(|contents| paths::hash(&contents))
         });
         match hash.flatten() {
             Some(hash) if self.own.contains(&hash) || self.committed.get(path) == Some(&hash) => {
@@ -171,7 +191,7 @@ impl Secrets {
 
     /// Shows a file whose `contents` git has in its last commit.
     pub fn show_committed(&mut self, site: &mut Site, path: &Path, contents: &[u8]) -> Result<()> {
-        self.committed.insert(path.into(), ledger::hash(contents));
+        self.committed.insert(path.into(), paths::hash(contents));
         self.judge(site, path)
     }
 

@@ -21,8 +21,6 @@ pub struct Site {
     pub covers: Covers,
     pub watch: Watch,
     pub ledger: Ledger,
-    /// What the profile allows in the workdir.
-    pub access: Access,
     /// The user's home on the host.
     pub home: PathBuf,
     /// The user's whole store, as the host names it.
@@ -40,12 +38,11 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn new(covers: Covers, access: Access, home: &Path, lasting: &Path) -> Result<Self> {
+    pub fn new(covers: Covers, home: &Path, lasting: &Path) -> Result<Self> {
         Ok(Self {
             covers,
             watch: Watch::new(),
             ledger: Ledger::open(&lasting.join("ledger.jsonl"))?,
-            access,
             home: home.into(),
             store: std::env::current_dir()?,
             is_suspect: false,
@@ -59,6 +56,11 @@ impl Site {
 
     pub fn tree(&self) -> &Tree {
         &self.covers.tree
+    }
+
+    /// Whether a change at `path` could be the jail's.
+    pub fn suspects(&self, path: &Path) -> bool {
+        self.is_suspect && self.tree().access(path) == Access::Write
     }
 
     /// `path` as a message names it.

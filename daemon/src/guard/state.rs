@@ -93,7 +93,7 @@ impl State {
         let mut changed = changes.paths;
         let mut tops = changes.new_directories;
         if std::mem::take(&mut self.needs_walk) || changes.overflowed {
-            tops = self.site.tree().roots.iter().map(|root| root.path.clone()).collect();
+            tops = self.site.tree().roots.iter().map(|root| root.share.path.clone()).collect();
             changed.extend(tops.iter().cloned());
             self.has_git_moved = true;
         }

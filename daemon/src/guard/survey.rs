@@ -12,10 +12,11 @@ use palisade_policy::Secrecy;
 
 use super::git::{Git, Indexed};
 use super::git_view::{self, FILTER, Overlooked, Personal};
-use super::ledger::{Record, hash};
+use super::ledger::Record;
 use super::secrets::{MAX_COMPARED, Secrets};
 use super::{Site, findings, repository};
 use crate::jail::plan::Access;
+use crate::paths::hash;
 
 const STAND_IN: &str = "# Palisade hides this file from the agent. It is not to be read, edited or recreated. ";
 /// A larger tracked secret stays unreadable, which makes git say so.

@@ -11,14 +11,14 @@ use rustix::fs::{self, AtFlags, Dir, FileType, OFlags, Statx, StatxFlags};
 use rustix::io::{Errno, Result};
 
 use crate::jail::mounts::open_exactly;
+use crate::jail::plan::{Access, Share};
 use crate::paths;
 
 /// With this, a symlink as the last name is opened itself.
 const ITSELF: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW);
 
 pub struct Root {
-    pub path: PathBuf,
-    pub host: OwnedFd,
+    pub share: Share,
     pub jail: OwnedFd,
     /// The jail's view again, out of its reach and without our mounts.
     pub mirror: OwnedFd,
@@ -31,7 +31,7 @@ pub struct Tree {
 
 impl Tree {
     pub fn workdir(&self) -> &Path {
-        &self.roots[0].path
+        &self.roots[0].share.path
     }
 
     /// `path` from the top of its root, if it has one.
@@ -43,6 +43,16 @@ impl Tree {
         self.locate(path).is_ok()
     }
 
+    /// What the jail may do at `path`.
+    pub fn access(&self, path: &Path) -> Access {
+        self.locate(path).map_or(Access::Read, |(root, _)| root.share.access)
+    }
+
+    /// Whether `path` is in the git directory of a linked worktree or a submodule.
+    pub fn is_outer_git(&self, path: &Path) -> bool {
+        self.locate(path).is_ok_and(|(root, _)| root.share.is_git)
+    }
+
     /// The directories from `path`'s own up to, but without, its root.
     pub fn between<'a>(&self, path: &'a Path) -> impl Iterator<Item = &'a Path> + use<'a> {
         let depth = self.relative(path).map_or(0, |relative| relative.iter().count());
@@ -50,7 +60,7 @@ impl Tree {
     }
 
     pub fn on_host(&self, path: &Path, flags: OFlags) -> Result<OwnedFd> {
-        self.locate(path).and_then(|(root, relative)| open(&root.host, relative, flags))
+        self.locate(path).and_then(|(root, relative)| open(&root.share.host, relative, flags))
     }
 
     pub fn in_jail(&self, path: &Path) -> Result<OwnedFd> {
@@ -92,13 +102,18 @@ impl Tree {
     }
 
     fn locate<'a>(&self, path: &'a Path) -> Result<(&Root, &'a Path)> {
-        self.roots.iter().find_map(|root| Some((root, path.strip_prefix(&root.path).ok()?))).ok_or(Errno::NOENT)
+        self.roots.iter().find_map(|root| Some((root, path.strip_prefix(&root.share.path).ok()?))).ok_or(Errno::NOENT)
     }
 }
 
 /// Reads a file of the host's that no agent can write, following links.
 pub fn read_trusted(path: &Path, limit: usize) -> Option<Vec<u8>> {
     read_regular(fs::open(path, OFlags::PATH | OFlags::CLOEXEC, fs::Mode::empty()).ok()?, limit)
+}
+
+/// Reads a file that an agent can replace, following no link.
+pub fn read_exactly(path: &Path, limit: usize) -> Option<Vec<u8>> {
+    read_regular(open_exactly(fs::CWD, path, OFlags::PATH).ok()?, limit)
 }
 
 /// Opening anything else could block, or have effects.

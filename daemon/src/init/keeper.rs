@@ -92,12 +92,20 @@ fn spawn(launch: Launch, fds: Vec<OwnedFd>) -> Result<Pid> {
     if let current @ Some(_) = launch.open_files {
         setrlimit(Resource::Nofile, Rlimit { current, ..getrlimit(Resource::Nofile) })?;
     }
+    for (resource, limit) in [(Resource::Nproc, launch.processes), (Resource::Fsize, launch.file_size)] {
+        // The hard limit too, or the command could lift it.
+        let lowest = limit.into_iter().chain(getrlimit(resource).maximum).min();
+        setrlimit(resource, Rlimit { current: lowest, maximum: lowest })?;
+    }
 
     let mut actions = PosixSpawnFileActions::init()?;
     // A keeper's own streams are the host's /dev/null, which must not enter the jail.
     for (number, access) in [(0, OFlag::O_RDONLY), (1, OFlag::O_WRONLY), (2, OFlag::O_WRONLY)] {
-        if !launch.fds.contains(&number) {
-            actions.add_open(number, "/dev/null", access, Mode::empty())?;
+        match &launch.terminal {
+            // The first terminal that a session's leader opens becomes its controlling one.
+            Some(terminal) => actions.add_open(number, terminal.as_str(), OFlag::O_RDWR, Mode::empty())?,
+            None if launch.fds.contains(&number) => {}
+            None => actions.add_open(number, "/dev/null", access, Mode::empty())?,
         }
     }
     // Above every target, so that no `dup2` overwrites a source that is still needed.

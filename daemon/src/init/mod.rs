@@ -7,7 +7,7 @@
 mod confine;
 mod keeper;
 pub(crate) mod syscalls;
-mod tree;
+pub(crate) mod tree;
 
 use std::collections::HashMap;
 use std::os::fd::{AsFd, OwnedFd};

@@ -9,6 +9,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustix::fs::{self, Mode, OFlags};
 
@@ -46,12 +47,19 @@ impl Backstage {
         jail.inside(move || attach(mounts::bind(source, access)?, target))
     }
 
+    /// Attaches a detached `tree` here. Call in the jail's mount namespace.
+    pub fn park(&self, tree: &OwnedFd) -> io::Result<()> {
+        static PARKED: AtomicU64 = AtomicU64::new(0);
+        mounts::attach_below(
+            self.0.as_fd(),
+            Path::new(&format!("parked-{}", PARKED.fetch_add(1, Ordering::Relaxed))),
+            tree,
+        )
+    }
+
     /// A second view of `directory`, as it is mounted now.
-    pub fn mirror(&self, jail: &Jail, name: String, directory: OwnedFd) -> io::Result<OwnedFd> {
-        let stage = Arc::clone(&self.0);
-        jail.inside(move || {
-            let tree = mounts::copy_tree(directory)?;
-            mounts::attach_below(stage.as_fd(), Path::new(&name), &tree).map(|()| tree)
-        })
+    pub fn mirror(&self, jail: &Jail, directory: OwnedFd) -> io::Result<OwnedFd> {
+        let stage = self.clone();
+        jail.inside(move || mounts::copy_tree(directory).and_then(|tree| stage.park(&tree).map(|()| tree)))
     }
 }

@@ -19,6 +19,8 @@ use crate::sys;
 /// A root that is built but not entered.
 pub struct Root {
     top: OwnedFd,
+    /// The same directory on a mount that stays writable, for later mount points.
+    unsealed: OwnedFd,
     covers: Vec<OwnedFd>,
     /// The directory that stands for `/` in a [`Source::System`].
     system: OwnedFd,
@@ -31,7 +33,7 @@ impl Root {
         // Before Linux 6.15 nothing can be mounted on, or bound from, a detached mount.
         attach_below(scratch.as_fd(), Path::new("root"), &top)?;
         let system = view.attach(scratch.as_fd()).context("cannot attach the system directories")?;
-        let mut root = Self { top, covers: Vec::new(), system };
+        let mut root = Self { unsealed: mounts::copy_tree(&top)?, top, covers: Vec::new(), system };
         for step in &plan.steps {
             root.apply(step).with_context(|| format!("cannot build the jail at {}", step.path().display()))?;
         }
@@ -41,14 +43,15 @@ impl Root {
         Ok(root)
     }
 
-    /// Makes this the root of every process in the namespace, and lets go of the host's.
-    pub fn enter(self) -> io::Result<OwnedFd> {
+    /// Makes this the root of every process in the namespace, and lets go of the host's. Returns it,
+    /// sealed and unsealed.
+    pub fn enter(self) -> io::Result<(OwnedFd, OwnedFd)> {
         fchdir(&self.top)?;
         // The old root ends up stacked on the new one, where it can be unmounted.
         pivot_root(".", ".")?;
         unmount(".", UnmountFlags::DETACH)?;
         chdir("/")?;
-        Ok(self.top)
+        Ok((self.top, self.unsealed))
     }
 
     fn apply(&mut self, step: &Step) -> io::Result<()> {
@@ -56,7 +59,7 @@ impl Root {
         let tree = match step {
             Step::Bind { source, access, .. } => mounts::bind(self.open(source)?, *access)?,
             Step::Mask(_) => mounts::mask()?,
-            Step::Memory(_) => mounts::fresh("tmpfs", &[("mode", "1777")])?,
+            Step::Memory { bytes, .. } => mounts::fresh("tmpfs", &[("mode", "1777"), ("size", &bytes.to_string())])?,
             Step::Terminals(_) => mounts::fresh("devpts", &[("ptmxmode", "0666"), ("mode", "0620"), ("max", "256")])?,
             Step::Cover(_) => {
                 let cover = empty_directory()?;

@@ -14,13 +14,13 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Mutex, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 
 use anyhow::{Context, Result, anyhow};
 use nix::sched::{CloneFlags, unshare};
 use palisade_protocol::Channel;
-use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
+use rustix::fs::{MemfdFlags, Mode, OFlags, ResolveFlags, SealFlags, fcntl_add_seals, memfd_create, openat2};
 use rustix::mount::{MountPropagationFlags, mount_change};
 use rustix::process::{Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, pidfd_open, pidfd_send_signal, waitid};
 
@@ -41,6 +41,7 @@ pub struct Jail {
     /// The jail's `/`.
     pub root: OwnedFd,
     pub backstage: Backstage,
+    unsealed: OwnedFd,
     init: Mutex<Channel>,
     init_process: OwnedFd,
     keepers: AtomicU64,
@@ -58,19 +59,25 @@ pub struct Keeper {
 
 impl Jail {
     /// The caller holds every capability in a user namespace of its own.
-    pub fn open(plan: Plan, scratch: PathBuf, view: SystemView) -> Result<Self> {
+    pub fn start(plan: Arc<Plan>, scratch: PathBuf, view: SystemView, cgroup: Option<File>) -> Result<Self> {
         let ((report, built), (errands, asked)) = (mpsc::channel(), mpsc::channel());
         // Only this thread enters the jail's namespaces, so the others keep the host's files and
         // network. It lasts as long as the jail, because init's parent-death signal follows it.
         thread::Builder::new().name("jail".into()).spawn(move || {
-            let _ = report.send(Self::build(&plan, &scratch, &view, errands));
-            drop((plan, view));
+            let _ = report.send(Self::build(&plan, &scratch, &view, cgroup, errands));
+            drop(view);
             asked.into_iter().for_each(|errand: Errand| errand());
         })?;
         built.recv()?
     }
 
-    fn build(plan: &Plan, scratch: &Path, view: &SystemView, errands: mpsc::Sender<Errand>) -> Result<Self> {
+    fn build(
+        plan: &Plan,
+        scratch: &Path,
+        view: &SystemView,
+        cgroup: Option<File>,
+        errands: mpsc::Sender<Errand>,
+    ) -> Result<Self> {
         let unsupported = |what: &str, error: io::Error| {
             anyhow!("cannot {what} in a user namespace: {error}. {}", kernel::namespace_fix())
         };
@@ -81,8 +88,7 @@ impl Jail {
             | CloneFlags::CLONE_NEWUTS
             | CloneFlags::CLONE_NEWCGROUP;
         unshare(namespaces).map_err(|error| unsupported("make namespaces", error.into()))?;
-        mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
-            .map_err(|error| unsupported("change mounts", error.into()))?;
+        make_private().map_err(|error| unsupported("change mounts", error))?;
         sys::loopback_up().map_err(|error| unsupported("bring up loopback", error))?;
 
         let (ours, theirs) = UnixStream::pair()?;
@@ -92,6 +98,7 @@ impl Jail {
                 .stdin(OwnedFd::from(theirs))
                 .stdout(Stdio::null())
                 .stderr(Stdio::null()),
+            cgroup,
         )
         .map_err(|error| unsupported("mount /proc and start init", error))?;
         let init_process = pidfd_open(Pid::from_child(&process), PidfdFlags::empty())?;
@@ -100,12 +107,13 @@ impl Jail {
         let root = Root::build(plan, scratch, view)?;
         // Init loads its libraries from the host's root, so that must stay until it speaks.
         init.receive::<Stage>().context("the jail's init did not start")??;
-        let root = root.enter().context("cannot enter the jail's root")?;
+        let (root, unsealed) = root.enter().context("cannot enter the jail's root")?;
         let backstage = Backstage::new(&root).context("cannot mount the supervisor's own directory")?;
         init.send(&ToInit::Confine { writable: plan.writable().map(Into::into).collect() }, &[])?;
         init.receive::<Stage>().context("the jail's init died while confining itself")??;
         Ok(Self {
             root,
+            unsealed,
             backstage,
             init: Mutex::new(init),
             init_process,
@@ -121,6 +129,46 @@ impl Jail {
         let (reply, result) = mpsc::sync_channel(1);
         let _ = self.errands.send(Box::new(move || drop(reply.send(errand()))));
         result.recv().expect("the jail's thread lives as long as the jail")
+    }
+
+    /// Runs `work` among copies of the host's mounts, which it may clone for [`Self::add`].
+    pub fn from_host<T: Send>(work: impl FnOnce() -> T + Send) -> io::Result<T> {
+        let in_copy =
+            || unshare(CloneFlags::CLONE_NEWNS).map_err(Into::into).and_then(|()| make_private()).map(|()| work());
+        thread::scope(|scope| {
+            thread::Builder::new().spawn_scoped(scope, in_copy)?.join().expect("a panic ends the process")
+        })
+    }
+
+    /// Mounts a detached `tree` at `path`, with the files `masked` in it never in sight.
+    pub fn add(&self, path: &Path, tree: OwnedFd, masked: Vec<PathBuf>) -> io::Result<()> {
+        let target = mounts::mount_point(self.root.as_fd(), path, &tree).or_else(|_| {
+            mounts::mount_point(self.unsealed.as_fd(), path, &tree)?;
+            mounts::mount_point(self.root.as_fd(), path, &tree)
+        })?;
+        let backstage = self.backstage.clone();
+        self.inside(move || {
+            if masked.is_empty() {
+                return mounts::attach(tree, target);
+            }
+            backstage.park(&tree)?;
+            // A name that is reached through a symlink is not really in this tree.
+            for file in masked.iter().filter_map(|file| mounts::open_exactly(&tree, file, OFlags::PATH).ok()) {
+                mounts::attach(mounts::mask()?, file)?;
+            }
+            mounts::attach(mounts::copy_tree(tree)?, target)
+        })
+    }
+
+    /// Opens `path` as a process in the jail would find it.
+    pub fn open(&self, path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
+        openat2(
+            &self.root,
+            path,
+            flags | OFlags::CLOEXEC,
+            Mode::empty(),
+            ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS,
+        )
     }
 
     pub fn keeper(&self) -> io::Result<Keeper> {
@@ -165,8 +213,19 @@ impl Jail {
     }
 
     fn tell(&self, message: &ToInit, fd: BorrowedFd) -> io::Result<()> {
-        self.init.lock().expect("no thread panics with it held").send(message, &[fd])
+        crate::lock(&self.init).send(message, &[fd])
     }
+}
+
+impl Keeper {
+    pub fn duplicate(&self) -> io::Result<Self> {
+        Ok(Self { id: self.id, channel: self.channel.as_fd().try_clone_to_owned()?.into() })
+    }
+}
+
+/// Keeps what the host mounts later, which nothing would make read-only, out of the jail.
+fn make_private() -> io::Result<()> {
+    Ok(mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?)
 }
 
 /// A file in memory for a command to read, which nothing can change.

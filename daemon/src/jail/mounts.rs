@@ -9,8 +9,8 @@ use std::path::{Component, Path};
 use rustix::fs::{self, CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::mount::{
-    FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, fsconfig_create, fsconfig_set_string,
-    fsmount, fsopen, move_mount, open_tree,
+    FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, fsconfig_create, fsconfig_set_flag,
+    fsconfig_set_string, fsmount, fsopen, move_mount, open_tree,
 };
 
 use super::plan::Access;
@@ -56,11 +56,11 @@ pub fn closed_directory() -> io::Result<OwnedFd> {
     sys::restrict_mount(directory.as_fd(), MountAttrFlags::MOUNT_ATTR_RDONLY, false).map(|()| directory)
 }
 
-/// A new, detached file system.
+/// A new, detached file system. An option with no value is a flag.
 pub fn fresh(kind: &str, options: &[(&str, &str)]) -> io::Result<OwnedFd> {
     let context = fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
     for (key, value) in options {
-        fsconfig_set_string(&context, *key, *value)?;
+        if value.is_empty() { fsconfig_set_flag(&context, *key) } else { fsconfig_set_string(&context, *key, *value) }?;
     }
     fsconfig_create(&context)?;
     let flags = if kind == "devpts" { MountAttrFlags::MOUNT_ATTR_NOSUID } else { INERT };
@@ -74,9 +74,13 @@ pub fn attach(tree: impl AsFd, target: impl AsFd) -> io::Result<()> {
 
 /// Attaches `tree` at `path` below `root`, making the mount point if need be.
 pub fn attach_below(root: BorrowedFd, path: &Path, tree: impl AsFd) -> io::Result<()> {
-    let is_directory = FileType::from_raw_mode(fs::fstat(&tree)?.st_mode).is_dir();
+    attach(&tree, mount_point(root, path, &tree)?)
+}
+
+/// Opens or makes the file or directory at `path` below `root` that `tree` can be attached to.
+pub fn mount_point(root: BorrowedFd, path: &Path, tree: impl AsFd) -> io::Result<OwnedFd> {
     let (parent, name) = parent_below(root, path)?;
-    attach(tree, entry(parent.as_fd(), name, is_directory)?)
+    entry(parent.as_fd(), name, FileType::from_raw_mode(fs::fstat(tree)?.st_mode).is_dir())
 }
 
 /// The directory that holds `path` below `root`, made if need be, and the last name in `path`.

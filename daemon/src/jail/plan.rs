@@ -1,6 +1,7 @@
 //! The jail's file system as data: an allow-list of steps, applied in order to an empty root.
 
 use std::fs;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -29,7 +30,8 @@ pub const SYSTEM: &[&str] = &[
     "/var/lib/ghc",
 ];
 /// Files inside those that often hold a registry token.
-const SYSTEM_SECRETS: &[&str] = &["/usr/etc/npmrc", "/usr/local/etc/npmrc"];
+const SYSTEM_SECRETS: &[&str] =
+    &["/usr/etc/npmrc", "/usr/local/etc/npmrc", "/usr/local/cargo/credentials.toml", "/usr/local/cargo/credentials"];
 const DEVICES: &[&str] = &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 const LINKS: &[(&str, &str)] = &[
     ("/dev/fd", "/proc/self/fd"),
@@ -44,6 +46,8 @@ const LINKS: &[(&str, &str)] = &[
 pub const JOB_LOGS: &str = "/run/palisade/jobs";
 /// The git config that the supervisor keeps for the jail.
 pub const GIT_VIEW: &str = "/run/palisade/git";
+/// Where a named session's command leaves its environment.
+pub const CARRY: &str = "/run/palisade/carry";
 /// Where the supervisor's own mounts are, under a cover.
 pub const BACKSTAGE: &str = "/run/palisade/private";
 
@@ -68,7 +72,10 @@ pub enum Step {
     /// A file that cannot be opened, over the host's.
     Mask(PathBuf),
     /// A writable directory in memory.
-    Memory(PathBuf),
+    Memory {
+        path: PathBuf,
+        bytes: u64,
+    },
     /// A private set of terminals.
     Terminals(PathBuf),
 }
@@ -78,8 +85,15 @@ impl Step {
     pub fn path(&self) -> &Path {
         match self {
             Self::Bind { path, .. } | Self::Symlink { path, .. } | Self::File { path, .. } => path,
-            Self::Cover(path) | Self::Mask(path) | Self::Memory(path) | Self::Terminals(path) => path,
+            Self::Cover(path) | Self::Mask(path) | Self::Memory { path, .. } | Self::Terminals(path) => path,
         }
+    }
+
+    pub fn is_writable(&self) -> bool {
+        matches!(
+            self,
+            Self::Bind { access: Access::Write | Access::Device, .. } | Self::Memory { .. } | Self::Terminals(_)
+        )
     }
 }
 
@@ -101,14 +115,27 @@ pub enum Access {
     Device,
 }
 
+/// A part of the host that is the jail's to work with, and so is guarded.
+pub struct Share {
+    /// Where the jail has it.
+    pub path: PathBuf,
+    /// Free of symlinks.
+    pub source: PathBuf,
+    pub host: OwnedFd,
+    pub access: Access,
+    /// Whether it is the git directory of a linked worktree or a submodule.
+    pub is_git: bool,
+}
+
 /// Whom and what a jail is for.
 pub struct Spec<'a> {
     pub account: &'a etc::Account,
-    pub workdir: &'a Path,
-    /// The git directory of a linked worktree or submodule.
-    pub outer_git: Option<&'a Path>,
-    /// What the profile allows in those.
-    pub access: Access,
+    /// The workdir comes first.
+    pub shares: &'a [Share],
+    /// More files of our own.
+    pub files: Vec<(PathBuf, Vec<u8>)>,
+    /// The session's limit, which `/dev/shm` must not get round.
+    pub memory: u64,
     /// The private HOME, in the store.
     pub private_home: &'a Path,
     /// The session's own directory, in the store.
@@ -120,6 +147,7 @@ pub struct Spec<'a> {
 #[derive(Default)]
 pub struct Plan {
     pub steps: Vec<Step>,
+    shares: Vec<PathBuf>,
 }
 
 impl Plan {
@@ -127,32 +155,41 @@ impl Plan {
         let mut plan = Self::default();
         plan.system(spec);
         plan.kernel(spec.account.uid == 0);
+        plan.steps.push(Step::Memory { path: "/dev/shm".into(), bytes: spec.memory });
         for (name, path) in [("tmp", "/tmp"), ("var-tmp", "/var/tmp")] {
             plan.bind(Source::Store(spec.scratch.join(name)), path, Access::Write);
         }
         plan.bind(Source::Store(spec.scratch.join("jobs")), JOB_LOGS, Access::Read);
         plan.bind(Source::Store(spec.scratch.join("git")), GIT_VIEW, Access::Read);
+        plan.bind(Source::Store(spec.scratch.join("carry")), CARRY, Access::Write);
         plan.steps.push(Step::Cover(BACKSTAGE.into()));
         // HOME may lie in /tmp, and the workdir in either.
         plan.bind(Source::Store(spec.private_home.into()), &spec.account.home, Access::Write);
-        if let Some(git) = spec.outer_git {
-            plan.bind(Source::Host(git.into()), git, spec.access);
+        let mut shares: Vec<_> = spec.shares.iter().collect();
+        shares.sort_by_key(|share| &share.path);
+        for Share { path, source, access, is_git, .. } in shares {
+            plan.bind(Source::Host(source.clone()), path, *access);
+            plan.shares.extend([path.clone(), source.clone()]);
             // Some keep their worktrees inside a bare repository.
-            let others = linked_work_trees(git).into_iter().filter(|top| top.starts_with(git) && top != spec.workdir);
-            plan.steps.extend(others.map(Step::Cover));
+            let others = is_git.then(|| linked_work_trees(path)).into_iter().flatten();
+            plan.steps
+                .extend(others.filter(|top| top.starts_with(path) && *top != spec.shares[0].path).map(Step::Cover));
         }
-        plan.bind(Source::Host(spec.workdir.into()), spec.workdir, spec.access);
         plan
     }
 
     /// The paths below which Landlock lets the jail write.
     pub fn writable(&self) -> impl Iterator<Item = &Path> {
-        self.steps.iter().filter_map(|step| match step {
-            Step::Bind { path, access: Access::Write | Access::Device, .. }
-            | Step::Memory(path)
-            | Step::Terminals(path) => Some(path.as_path()),
-            _ => None,
-        })
+        self.steps.iter().filter(|step| step.is_writable()).map(Step::path)
+    }
+
+    /// The step that has the last word on `path`.
+    pub fn step_at(&self, path: &Path) -> Option<&Step> {
+        self.steps.iter().rfind(|step| path.starts_with(step.path()))
+    }
+
+    pub fn overlaps_a_share(&self, path: &Path) -> bool {
+        self.shares.iter().any(|share| path.starts_with(share) || share.starts_with(path))
     }
 
     fn bind(&mut self, source: Source, path: impl Into<PathBuf>, access: Access) {
@@ -168,10 +205,14 @@ impl Plan {
                 self.bind(Source::System(path.clone()), path, Access::Read);
             }
         }
-        self.steps.extend(etc::generated(spec.account).map(|(path, contents)| Step::File { path, contents }));
+        self.steps.extend(
+            etc::generated(spec.account)
+                .chain(spec.files.clone())
+                .map(|(path, contents)| Step::File { path, contents }),
+        );
 
         // A directory that is closed to others would bar the way to what is mounted below it.
-        let closed = [&spec.account.home, spec.workdir].into_iter().filter_map(|path| {
+        let closed = spec.shares.iter().map(|share| &share.path).chain([&spec.account.home]).filter_map(|path| {
             path.ancestors().skip(1).filter(|above| fs::metadata(above).is_ok_and(|found| !is_public(&found))).last()
         });
         let secret = SYSTEM_SECRETS.iter().map(Path::new).chain(spec.reserved.iter().map(PathBuf::as_path));
@@ -193,7 +234,6 @@ impl Plan {
         self.steps
             .extend(LINKS.iter().map(|(path, target)| Step::Symlink { path: path.into(), target: target.into() }));
         self.steps.push(Step::Terminals("/dev/pts".into()));
-        self.steps.push(Step::Memory("/dev/shm".into()));
 
         // Programs write their own /proc/self/comm, and debuggers their children's mem.
         self.bind(Source::Host("/proc".into()), "/proc", Access::Write);
@@ -249,9 +289,15 @@ mod tests {
             etc::Account { uid: 1000, gid: 1000, name: "user".into(), group: "user".into(), home: "/home/user".into() };
         let plan = Plan::new(&Spec {
             account: &account,
-            workdir: Path::new("/srv/app"),
-            outer_git: None,
-            access,
+            shares: &[Share {
+                path: "/srv/app".into(),
+                source: "/srv/app".into(),
+                host: fs::File::open("/").unwrap().into(),
+                access,
+                is_git: false,
+            }],
+            files: Vec::new(),
+            memory: 1 << 30,
             private_home: Path::new("home"),
             scratch: Path::new("scratch"),
             reserved: &[],
@@ -261,7 +307,7 @@ mod tests {
 
     #[test]
     fn the_workdir_is_the_only_host_directory_that_a_profile_can_make_writable() {
-        let private = ["/proc", "/tmp", "/var/tmp", "/home/user"].map(PathBuf::from);
+        let private = ["/proc", "/tmp", "/var/tmp", CARRY, "/home/user"].map(PathBuf::from);
         assert_eq!(writable(Access::Read), private);
         assert_eq!(writable(Access::Write), [&private[..], &["/srv/app".into()]].concat());
     }

@@ -3,8 +3,10 @@
 //! It may be root, so it reads nothing of a caller's but size-capped JSON, and opens no path of
 //! theirs. One thread is enough, because output never passes through it.
 
+mod admission;
 mod client;
 mod connection;
+mod control;
 mod listener;
 mod policy;
 mod session;
@@ -26,6 +28,7 @@ use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{interval, sleep};
 use tracing::{info, warn};
 
+use crate::limits::cgroup::Cgroups;
 use crate::sys;
 use client::Quotas;
 use listener::Listener;
@@ -53,6 +56,7 @@ struct Daemon {
     policy: RefCell<LivePolicy>,
     sessions: Sessions,
     quotas: Quotas,
+    cgroups: Option<Cgroups>,
     /// The soft limit on open files that commands get.
     open_files: Option<u64>,
     started: Instant,
@@ -84,6 +88,7 @@ pub fn main(mut config: Config, ready: impl FnOnce() -> Result<()>) -> Result<()
             policy: policy.into(),
             sessions: Sessions::default(),
             quotas: Quotas::default(),
+            cgroups: Cgroups::find(),
             open_files: limit.current,
             started: Instant::now(),
             last_id: Cell::new(0),

@@ -1,7 +1,7 @@
 //! The daemon's handle on one supervisor. Dropping it ends the session.
 
 use std::cell::{Cell, RefCell};
-use std::fs::{self, DirBuilder};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, chown};
@@ -27,6 +27,8 @@ const MAX_IDLE_LANES: usize = 2;
 pub struct Session {
     pub id: String,
     pub key: SessionKey,
+    /// How long it lasts with no command.
+    pub expiry: Duration,
     pid: u32,
     control: Wire,
     idle_lanes: RefCell<Vec<Wire>>,
@@ -37,15 +39,15 @@ pub struct Session {
 /// The way to a supervisor for one order.
 pub struct Lane<'a> {
     pub wire: Wire,
-    busy: Busy<'a>,
+    session: &'a Session,
 }
 
 /// Counts as one of a session's running commands.
-struct Busy<'a>(&'a Session);
+pub struct Busy<'a>(&'a Session);
 
 impl Session {
     /// Starts the supervisor. The session is ready after [`Self::open`].
-    pub fn spawn(daemon: &Daemon, key: &SessionKey) -> Result<(Self, Child)> {
+    pub fn spawn(daemon: &Daemon, key: &SessionKey, expiry: Duration) -> Result<(Self, Child)> {
         let store = store(daemon, key).context("cannot write to Palisade's state directory")?;
         let (ours, theirs) = UnixStream::pair()?;
         let mut command = this_program(SUPERVISOR_ROLE);
@@ -55,6 +57,7 @@ impl Session {
         let session = Self {
             id: daemon.next_id(),
             key: key.clone(),
+            expiry,
             pid: child.id().context("the supervisor has no process id")?,
             control: Wire::new(ours)?,
             idle_lanes: RefCell::default(),
@@ -64,7 +67,7 @@ impl Session {
         Ok((session, child))
     }
 
-    pub async fn open(&mut self, daemon: &Daemon) -> Result<()> {
+    pub async fn open(&mut self, daemon: &Daemon, cgroup: &[File]) -> Result<()> {
         let open = {
             let policy = daemon.policy.borrow();
             let reserved =
@@ -75,10 +78,11 @@ impl Session {
                 policy: policy.sources.clone(),
                 reserved: reserved.map(Into::into).collect(),
                 open_files: daemon.open_files,
+                cgroup_files: cgroup.len(),
             }
         };
         let died = "the supervisor died while opening the session; see the daemon's log";
-        self.control.send(&open, &[]).await.context(died)?;
+        self.control.send(&open, &cgroup.iter().map(AsFd::as_fd).collect::<Vec<_>>()).await.context(died)?;
         self.control.receive::<Stage>().await.context(died)??;
         self.map_ids()
             .map_err(|error| anyhow!("cannot map ids in a user namespace: {error}. {}", kernel::namespace_fix()))?;
@@ -96,10 +100,13 @@ impl Session {
             .try_for_each(|(file, text)| fs::write(format!("/proc/{}/{file}", self.pid), text))
     }
 
+    pub fn busy(&self) -> Busy<'_> {
+        self.running.set(self.running.get() + 1);
+        Busy(self)
+    }
+
     /// On an error, nothing has run.
     pub async fn start(&self, order: &Order, fds: &[BorrowedFd<'_>]) -> io::Result<Lane<'_>> {
-        self.running.set(self.running.get() + 1);
-        let busy = Busy(self);
         let idle = self.idle_lanes.borrow_mut().pop();
         let wire = match idle {
             Some(wire) => wire,
@@ -111,7 +118,7 @@ impl Session {
             }
         };
         wire.send(order, fds).await?;
-        Ok(Lane { wire, busy })
+        Ok(Lane { wire, session: self })
     }
 
     /// Ends the session, running commands and all.
@@ -134,6 +141,7 @@ impl Session {
             pid: self.pid,
             running: self.running.get(),
             idle_secs: self.idle_time().as_secs(),
+            jobs: None,
         }
     }
 }
@@ -141,7 +149,7 @@ impl Session {
 impl Lane<'_> {
     /// Keeps the lane for the next order, once its last answer has come.
     pub fn release(self) {
-        let mut idle = self.busy.0.idle_lanes.borrow_mut();
+        let mut idle = self.session.idle_lanes.borrow_mut();
         if idle.len() < MAX_IDLE_LANES {
             idle.push(self.wire);
         }

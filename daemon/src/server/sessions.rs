@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
+use palisade_policy::Agent;
 use palisade_protocol::{ErrorCode, Failure};
 use tokio::sync::{Notify, OnceCell};
 use tokio::task::spawn_local;
@@ -15,7 +16,6 @@ use super::session::Session;
 use crate::messages::SessionKey;
 
 const MAX_PER_USER: usize = 512;
-const IDLE_EXPIRY: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Default)]
 pub struct Sessions {
@@ -28,7 +28,7 @@ pub struct Sessions {
 
 impl Sessions {
     /// Opens the session if need be: once, however many ask at the same time.
-    pub async fn get(&self, daemon: &Rc<Daemon>, key: &SessionKey) -> Result<Rc<Session>, Failure> {
+    pub async fn get(&self, daemon: &Rc<Daemon>, key: &SessionKey, agent: &Agent) -> Result<Rc<Session>, Failure> {
         if daemon.listener.is_withdrawn() {
             return Err(Failure::new(ErrorCode::Retry, "this daemon is stopping; connect again"));
         }
@@ -37,13 +37,12 @@ impl Sessions {
             if !current.contains_key(key)
                 && current.keys().filter(|other| other.caller.uid == key.caller.uid).count() >= MAX_PER_USER
             {
-                let message =
-                    format!("you have {MAX_PER_USER} sessions open; reuse one, or wait for the idle ones to expire");
+                let message = format!("you have {MAX_PER_USER} sessions open; end some with `palisade sessions close`");
                 return Err(Failure::new(ErrorCode::Busy, message));
             }
             Rc::clone(current.entry(key.clone()).or_default())
         };
-        let opened = slot.get_or_try_init(|| self.open(daemon, key)).await.cloned();
+        let opened = slot.get_or_try_init(|| self.open(daemon, key, agent)).await.cloned();
         drop(slot);
         opened.map_err(|error| {
             self.current.borrow_mut().retain(|_, slot| slot.initialized() || Rc::strong_count(slot) > 1);
@@ -51,19 +50,26 @@ impl Sessions {
         })
     }
 
-    async fn open(&self, daemon: &Rc<Daemon>, key: &SessionKey) -> anyhow::Result<Rc<Session>> {
-        let (mut session, mut supervisor) = Session::spawn(daemon, key)?;
+    async fn open(&self, daemon: &Rc<Daemon>, key: &SessionKey, agent: &Agent) -> anyhow::Result<Rc<Session>> {
+        let limits = &agent.settings().limits;
+        let (mut session, mut supervisor) = Session::spawn(daemon, key, limits.idle)?;
+        // Without a cgroup, the supervisor enforces the limits by other means.
+        let cgroup = daemon.cgroups.as_ref().and_then(|cgroups| cgroups.create(&session.id, limits).ok());
+        let files = cgroup.as_ref().and_then(|cgroup| cgroup.files().ok()).unwrap_or_default();
         self.live.borrow_mut().insert(session.id.clone(), Weak::new());
         let (owner, id) = (Rc::clone(daemon), session.id.clone());
         spawn_local(async move {
             let _ = supervisor.wait().await;
-            owner.sessions.live.borrow_mut().remove(&id);
             owner.sessions.retire_if(|session| session.id == id);
+            for _ in (0..100).take_while(|_| cgroup.as_ref().is_some_and(|cgroup| !cgroup.remove())) {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+            owner.sessions.live.borrow_mut().remove(&id);
             owner.sessions.exited.notify_waiters();
             owner.leaving.notify_one();
             info!(session = id, "closed");
         });
-        session.open(daemon).await?;
+        session.open(daemon, &files).await?;
         info!(session = session.id, uid = key.caller.uid, agent = ?key.agent, workdir = ?key.workdir.as_path(), "opened");
         let session = Rc::new(session);
         self.live.borrow_mut().entry(session.id.clone()).and_modify(|entry| *entry = Rc::downgrade(&session));
@@ -90,7 +96,16 @@ impl Sessions {
     }
 
     pub fn expire(&self) {
-        self.retire_if(|session| session.idle_time() > IDLE_EXPIRY);
+        self.retire_if(|session| session.idle_time() > session.expiry);
+    }
+
+    /// Returns when its jail is gone.
+    pub async fn close(&self, session: Rc<Session>) {
+        self.retire(&session);
+        session.close();
+        while self.live.borrow().contains_key(&session.id) {
+            self.exited.notified().await;
+        }
     }
 
     /// Returns when every jail is gone.

@@ -1,20 +1,33 @@
 //! One command, from request to result.
 
-use std::os::fd::{AsFd, OwnedFd};
-use std::path::PathBuf;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use palisade_protocol::{Channel, EXIT_REFUSED, EXIT_TIMED_OUT, ErrorCode, Failure, Outcome, Response, Run};
+use rustix::fs::OFlags;
 
-use super::running::{Family, Report, Running};
+use super::family::Family;
+use super::report::Report;
+use super::running::Running;
+use super::script::{self, Cleared};
 use super::session::Session;
 use super::streams::{Ends, Streams};
-use super::{environment, jobs, script};
-use crate::gate::Gate;
+use super::terminal::Terminal;
+use super::{environment, hints};
 use crate::jail::Keeper;
-use crate::messages::{FromKeeper, Launch, Status, ToKeeper};
+use crate::messages::{Launch, Status};
+use crate::{limits, lock};
+
+struct Command<'a> {
+    session: &'a Arc<Session>,
+    run: Run,
+    cwd: PathBuf,
+    report: Report<'a>,
+    outcome: Outcome,
+}
 
 pub fn run(
     session: &Arc<Session>,
@@ -27,100 +40,112 @@ pub fn run(
     let started = Instant::now();
     session.ensure_current()?;
     let cwd = starting_directory(session, &run)?;
-    let timeout = run.timeout.map(timeout).transpose()?;
-    let (streams, mut ends) = Streams::new(&run.attach, attached, run.stdin.take())?;
-    let mut report = Report { daemon, streams, blocked: Vec::new() };
-    let mut outcome = Outcome::new(id, &cwd);
-
-    match script::check(&session.agent, &session.place(&cwd), run.script.take(), run.argv.take())? {
+    let (streams, ends) = Streams::new(&run.attach, attached, run.stdin.take())?;
+    let verdict = script::check(&session.agent, &session.place(&cwd), run.script.take(), run.argv.take())?;
+    let report = Report { daemon, streams, blocked: Vec::new(), notes: Vec::new() };
+    let mut command = Command { session, run, outcome: Outcome::new(id, &cwd), cwd, report };
+    match verdict {
+        Ok(cleared) => command.execute(cleared, spare, ends)?,
         Err(refusal) => {
-            (outcome.decision, outcome.exit_code) = (refusal.decision, EXIT_REFUSED);
-            refusal.findings.into_iter().try_for_each(|finding| report.refuse(finding))?;
-        }
-        Ok(cleared) => {
-            let env = environment::build(&run.target.env, &session.account, &cwd);
-            let path = env.get("PATH").map_or(&[][..], |path| &path.0);
-            session.installed.lock().expect("no thread panics with it held").hide(
-                &session.agent,
-                &session.jail,
-                &session.workdir,
-                path,
-            )?;
-            let (argv, script) = cleared.into_parts();
-            ends.extend(script.map(|file| (3, file)));
-            let launch = Launch {
-                argv,
-                env,
-                cwd: cwd.as_path().into(),
-                umask: run.umask.unwrap_or(0o022),
-                open_files: session.open_files,
-                fds: ends.iter().map(|(number, _)| *number).collect(),
-            };
-
-            session.guard.enter(&mut |files| drop(report.daemon.send(&Response::Progress { files }, &[])))?;
-            let ran = start(session, spare, launch, ends).and_then(|mut family| {
-                let ended = Running::new(session, &mut family, &mut report).wait(timeout)?;
-                Ok((ended.is_job.then(|| jobs::adopt(session, &outcome.id, family)).transpose()?, ended))
-            });
-            let findings = session.guard.review();
-            if !matches!(ran, Ok((Some(_), _))) {
-                session.guard.leave();
-            }
-            findings?.into_iter().try_for_each(|finding| report.refuse(finding))?;
-            let (job, ended) = ran?;
-            (outcome.exit_code, outcome.signal) = match ended.status {
-                None => (EXIT_TIMED_OUT, None),
-                Some(Status::Exited(code)) => (code, None),
-                Some(Status::Signalled(signal)) => (128 + signal, Some(signal)),
-            };
-            outcome.timed_out = ended.status.is_none();
-            outcome.job = job;
+            (command.outcome.decision, command.outcome.exit_code) = (refusal.decision, EXIT_REFUSED);
+            refusal.findings.into_iter().try_for_each(|finding| command.report.refuse(finding))?;
         }
     }
 
-    let (output, still_open) = report.streams.finish()?;
+    let Command { report: Report { streams, blocked, notes, .. }, outcome, .. } = command;
+    let (output, still_open) = streams.finish()?;
     if outcome.job.is_some() {
-        jobs::log_output(session, &outcome.id, still_open)?;
+        session.jobs.log_output(&outcome.id, still_open)?;
     }
-    Ok(Outcome { output, blocked: report.blocked, duration_ms: started.elapsed().as_millis() as u64, ..outcome })
+    Ok(Outcome { output, blocked, notes, duration_ms: started.elapsed().as_millis() as u64, ..outcome })
+}
+
+impl Command<'_> {
+    fn execute(&mut self, cleared: Cleared, spare: &mut Option<Keeper>, mut ends: Ends) -> Result<()> {
+        let Self { session, run, cwd, report, outcome } = self;
+        let settings = session.agent.settings();
+        let requested = run.timeout.map(seconds).transpose()?;
+        let timeout = limits::timeout(&settings.limits, requested, run.tty.is_some());
+
+        let mut env = environment::build(&session.variables, &run.target.env, settings, run.tty.is_some());
+        session.provide(&run.target.env, env["PATH"].as_path())?;
+        session.carried.iter().for_each(|carried| lock(carried).apply(&mut env));
+        env.insert("PWD".into(), cwd.as_path().into());
+        let mut terminal = run.tty.map(|size| Terminal::open(&session.jail, size, &mut ends)).transpose()?;
+        let summary = cleared.summary();
+        let (argv, script) = cleared.into_parts(session.carried.as_ref().map(|_| &*outcome.id))?;
+        ends.extend(script.map(|file| (3, file)));
+        let launch = Launch {
+            argv,
+            env: env.clone(),
+            cwd: cwd.as_path().into(),
+            umask: run.umask.unwrap_or(0o022),
+            open_files: session.open_files,
+            processes: session.meter.process_rlimit(),
+            file_size: Some(settings.limits.file_size),
+            terminal: terminal.as_ref().map(|terminal| terminal.path.clone()),
+            fds: ends.iter().map(|(number, _)| *number).collect(),
+        };
+
+        let mut progress = |files| drop(report.daemon.send(&Response::Progress { files }, &[]));
+        let mut family = Family::start(session, spare, launch, ends, &mut progress)?;
+        let ended = Running::new(session, &mut family, report, terminal.as_mut()).wait(timeout);
+        // Even after an error: this deals with what the command planted, and knows why a jail died.
+        session.guard.review()?.into_iter().try_for_each(|finding| report.refuse(finding))?;
+        let ended = ended?;
+
+        (outcome.exit_code, outcome.signal) = match ended.status {
+            None => (EXIT_TIMED_OUT, None),
+            Some(Status::Exited(code)) => (code, None),
+            Some(Status::Signalled(signal)) => (128 + signal, Some(signal)),
+        };
+        outcome.timed_out = ended.status.is_none();
+        if let Some(time) = timeout.filter(|_| outcome.timed_out) {
+            report.refuse(limits::out_of_time(time, settings.limits.timeout == timeout))?;
+        }
+        session.meter.review(ended.is_job);
+        session
+            .incidents
+            .since(&mut family.incidents)
+            .into_iter()
+            .try_for_each(|incident| report.incident(incident))?;
+        hints::explain_failure(session, &family.gate, outcome.exit_code, report)?;
+        if let Some(mut carried) = session.carried.as_ref().map(lock) {
+            carried.update(&session.store.scratch.join("carry"), &outcome.id, &env, cwd);
+            outcome.cwd = carried.cwd.as_ref().unwrap_or(cwd).to_string_lossy().into_owned();
+        }
+        outcome.job = ended.is_job.then(|| session.adopt(&outcome.id, summary, family)).transpose()?;
+        Ok(())
+    }
 }
 
 fn starting_directory(session: &Session, run: &Run) -> Result<PathBuf> {
+    if let Some(mut carried) = session.carried.as_ref().map(lock)
+        && let Some(cwd) = carried.cwd.clone()
+    {
+        if session.jail.open(&cwd, OFlags::PATH | OFlags::DIRECTORY).is_ok() {
+            return Ok(cwd);
+        }
+        // The command was meant for that directory, and could do harm in another.
+        carried.cwd = Some(session.workdir.clone());
+        bail!(forbidden(&cwd, "it is gone. The session is back in its workdir, so run the command again if it suits"));
+    }
     let Some(cwd) = &run.cwd else { return Ok(session.workdir.clone()) };
     let cwd = session.workdir.join(cwd.as_path());
     match cwd.canonicalize() {
         Ok(real) if real.starts_with(&session.workdir) => Ok(real),
         found => {
             let why = found.map_or_else(|error| error.to_string(), |_| "it is outside the workdir".into());
-            let message = format!("cannot start in {cwd:?}: {why}. Start in a directory of {:?}", session.workdir);
-            bail!(Failure::new(ErrorCode::Forbidden, message))
+            bail!(forbidden(&cwd, &format!("{why}. Start in a directory of {:?}", session.workdir)))
         }
     }
 }
 
-fn timeout(seconds: f64) -> Result<Duration, Failure> {
-    let positive = Duration::try_from_secs_f64(seconds).ok().filter(|time| !time.is_zero());
-    positive.ok_or_else(|| Failure::new(ErrorCode::BadRequest, "`timeout` must be a positive number of seconds"))
+fn forbidden(cwd: &Path, why: &str) -> Failure {
+    Failure::new(ErrorCode::Forbidden, format!("cannot start in {cwd:?}: {why}"))
 }
 
-/// Launches the command below the spare keeper, and has init fork the next spare meanwhile.
-fn start(session: &Session, spare: &mut Option<Keeper>, launch: Launch, ends: Ends) -> Result<Family> {
-    let new_keeper =
-        || session.jail.keeper().and_then(|keeper| keeper.channel.send(&ToKeeper::Gate, &[]).map(|()| keeper));
-    let (launch, fds): (_, Vec<_>) = (ToKeeper::Launch(launch), ends.iter().map(|(_, fd)| fd.as_fd()).collect());
-    let launch_below = |mut keeper: Keeper| {
-        if let FromKeeper::Failed(why) = keeper.channel.receive()? {
-            bail!(why);
-        }
-        let gate = Gate(keeper.channel.take_fd()?);
-        keeper.channel.send(&launch, &fds)?;
-        Ok(Family { keeper, gate })
-    };
-    // An earlier command may have killed the spare.
-    let family = match spare.take().map(launch_below) {
-        Some(Ok(family)) => family,
-        _ => launch_below(new_keeper().map_err(|_| Failure::new(ErrorCode::Retry, "the jail has died"))?)?,
-    };
-    *spare = new_keeper().ok();
-    Ok(family)
+fn seconds(seconds: f64) -> Result<Duration, Failure> {
+    let positive = Duration::try_from_secs_f64(seconds).ok().filter(|time| !time.is_zero());
+    positive.ok_or_else(|| Failure::new(ErrorCode::BadRequest, "`timeout` must be a positive number of seconds"))
 }

@@ -43,7 +43,7 @@ fn switch_to(caller: &Caller) -> Result<()> {
 pub fn account(key: &SessionKey) -> (Account, Vec<PathBuf>) {
     let (uid, gid) = (geteuid(), getegid());
     let user = User::from_uid(uid).ok().flatten();
-    let homes = key.home.iter().map(PathBuf::from).chain(user.iter().map(|user| user.dir.clone()));
+    let homes = key.locations.get("HOME").cloned().into_iter().chain(user.iter().map(|user| user.dir.clone()));
     let homes: Vec<_> =
         homes.filter(|home| home.is_absolute()).map(|home| home.canonicalize().unwrap_or(home)).collect();
     let account = Account {

@@ -1,61 +1,125 @@
 //! Processes that outlive their command.
 
-use std::fs::File;
+use std::collections::BTreeMap;
+use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::Arc;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use palisade_protocol::Job;
+use palisade_protocol::{Channel, Job};
 
-use super::running::Family;
-use super::script::blocked;
+use super::family::Family;
+use super::report::blocked;
 use super::session::Session;
 use super::streams::ensure_pipe;
+use crate::incidents::Incident;
+use crate::jail::Keeper;
 use crate::jail::plan::JOB_LOGS;
+use crate::lock;
+use crate::messages::ToKeeper;
 use crate::wait::readable;
 
 /// A log that grows past this starts again, so that a chatty server cannot fill the disk.
 const MAX_LOG_BYTES: u64 = 16 << 20;
+/// How many jobs that have ended are still listed, and keep their logs.
+const MAX_ENDED: usize = 32;
+/// How much of the end of a log is sent to a client.
+const SHOWN_BYTES: usize = 1 << 20;
 
-/// Answers the job's gate until it ends. Its refusals go to its log.
-pub fn adopt(session: &Arc<Session>, id: &str, mut family: Family) -> Result<Job> {
-    let (session, mut log) = (Arc::clone(session), open_log(session, id)?);
-    thread::Builder::new().name("job".into()).spawn(move || {
+pub struct Jobs {
+    logs: PathBuf,
+    /// By id, which is in order of time. While one runs, a second handle on its keeper.
+    all: Mutex<BTreeMap<String, (Job, Option<Keeper>)>>,
+}
+
+impl Session {
+    /// Answers the job's gate until it ends. Its refusals go to its log.
+    pub fn adopt(self: &Arc<Self>, id: &str, command: String, family: Family) -> Result<Job> {
+        let job = Job { id: id.into(), command, running: true, log: format!("{JOB_LOGS}/{id}.log") };
+        let (session, log, id) = (Arc::clone(self), self.jobs.open_log(id)?, id.to_owned());
+        lock(&self.jobs.all).insert(id.clone(), (job.clone(), Some(family.keeper.duplicate()?)));
+        thread::Builder::new().name("job".into()).spawn(move || {
+            session.attend(family, log);
+            session.jobs.ended(&id);
+        })?;
+        Ok(job)
+    }
+
+    fn attend(&self, mut family: Family, mut log: File) {
         let mut tell = |finding| append(&mut log, format!("{}\n", blocked(finding)).as_bytes());
         while let Ok([_, keeper]) = readable([Some(family.gate.as_fd()), Some(family.keeper.channel.as_fd())], None) {
-            let answer = if keeper {
-                family.keeper.channel.fill().map(|()| None).map_err(Into::into)
-            } else {
-                family.gate.answer(&session.gate_context())
-            };
-            match answer {
-                Ok(refusal) => refusal.into_iter().for_each(&mut tell),
-                Err(_) => break,
+            // A keeper has nothing more to say, so it has gone.
+            match (!keeper).then(|| family.gate.answer(&self.gate_context())) {
+                Some(Ok(refusal)) => refusal.into_iter().for_each(&mut tell),
+                _ => break,
             }
         }
-        session.jail.end(&family.keeper);
-        session.guard.review().into_iter().flatten().for_each(tell);
-        session.guard.leave();
-    })?;
-    Ok(Job { id: id.into(), log: format!("{JOB_LOGS}/{id}.log") })
-}
-
-/// Sends all that still comes from `pipes` to the job's log.
-pub fn log_output(session: &Session, id: &str, pipes: Vec<OwnedFd>) -> Result<()> {
-    let log = open_log(session, id)?;
-    for pipe in pipes {
-        ensure_pipe(&pipe)?;
-        rustix::io::ioctl_fionbio(&pipe, false)?;
-        let log = log.try_clone()?;
-        thread::Builder::new().name("log".into()).spawn(move || copy(pipe.into(), log))?;
+        self.jail.end(&family.keeper);
+        self.meter.review(false);
+        let refusals =
+            self.incidents.since(&mut family.incidents).into_iter().map(|Incident::Refusal(finding)| finding);
+        self.guard.review().into_iter().flatten().chain(refusals).for_each(tell);
     }
-    Ok(())
+
+    /// Asks the job to end, and then makes it.
+    pub fn end_job(&self, id: &str, grace: Duration) -> io::Result<()> {
+        let Some(keeper) = lock(&self.jobs.all).get_mut(id).and_then(|(_, keeper)| keeper.take()) else {
+            return Ok(());
+        };
+        let _ = Channel::send(&keeper.channel, &ToKeeper::Terminate, &[]);
+        readable([Some(keeper.channel.as_fd())], Some(Instant::now() + grace))?;
+        self.jail.end(&keeper);
+        Ok(())
+    }
 }
 
-fn open_log(session: &Session, id: &str) -> io::Result<File> {
-    File::options().create(true).append(true).open(session.store.job_logs().join(format!("{id}.log")))
+impl Jobs {
+    pub fn new(logs: PathBuf) -> Self {
+        Self { logs, all: Mutex::default() }
+    }
+
+    pub fn list(&self) -> Vec<Job> {
+        lock(&self.all).values().map(|(job, keeper)| Job { running: keeper.is_some(), ..job.clone() }).collect()
+    }
+
+    /// The end of a job's log, if this session has that job.
+    pub fn output(&self, id: &str) -> io::Result<Option<Vec<u8>>> {
+        let log = lock(&self.all).contains_key(id).then(|| fs::read(self.log_path(id))).transpose()?;
+        Ok(log.map(|log| log[log.len().saturating_sub(SHOWN_BYTES)..].into()))
+    }
+
+    /// Sends all that still comes from `pipes` to the job's log.
+    pub fn log_output(&self, id: &str, pipes: Vec<OwnedFd>) -> Result<()> {
+        for pipe in pipes {
+            ensure_pipe(&pipe)?;
+            rustix::io::ioctl_fionbio(&pipe, false)?;
+            let log = self.open_log(id)?;
+            thread::Builder::new().name("log".into()).spawn(move || copy(pipe.into(), log))?;
+        }
+        Ok(())
+    }
+
+    fn ended(&self, id: &str) {
+        let mut all = lock(&self.all);
+        all.entry(id.into()).and_modify(|(_, keeper)| *keeper = None);
+        let ended: Vec<_> = all.iter().filter(|(_, (_, keeper))| keeper.is_none()).map(|(id, _)| id.clone()).collect();
+        for oldest in ended.iter().rev().skip(MAX_ENDED) {
+            all.remove(oldest);
+            let _ = fs::remove_file(self.log_path(oldest));
+        }
+    }
+
+    fn log_path(&self, id: &str) -> PathBuf {
+        self.logs.join(format!("{id}.log"))
+    }
+
+    fn open_log(&self, id: &str) -> io::Result<File> {
+        File::options().create(true).append(true).open(self.log_path(id))
+    }
 }
 
 fn copy(mut pipe: File, mut log: File) -> io::Result<()> {

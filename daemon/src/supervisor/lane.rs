@@ -1,13 +1,16 @@
-//! A thread that runs one command after another for the daemon.
+//! A thread that carries out one order after another for the daemon.
 
 use std::io;
 use std::sync::Arc;
 
-use palisade_protocol::{Channel, Response};
+use anyhow::Result;
+use palisade_protocol::{Bytes, Channel, Response};
 
+use super::running::TIME_TO_END;
 use super::session::Session;
-use super::{command, jobs};
+use super::{command, explain};
 use crate::failure;
+use crate::jail::Keeper;
 use crate::messages::Order;
 
 pub fn serve(session: &Arc<Session>, mut daemon: Channel) -> io::Result<()> {
@@ -15,18 +18,29 @@ pub fn serve(session: &Arc<Session>, mut daemon: Channel) -> io::Result<()> {
     loop {
         let order = daemon.receive()?;
         let _busy = session.busy.read();
-        let answer = match order {
-            Order::Run { id, run } => {
-                let attached = daemon.take_fds(run.attach.len())?;
-                command::run(session, &mut daemon, &mut spare, id, *run, attached)
-                    .map(|outcome| Response::Result(outcome.into()))
-            }
-            Order::Detach { id, count } => {
-                jobs::log_output(session, &id, daemon.take_fds(count)?).map(|()| Response::Ok)
-            }
-            // It crossed with its command's result.
-            Order::Signal(_) => continue,
-        };
-        daemon.send(&answer.unwrap_or_else(|error| Response::Error(failure(error))), &[])?;
+        if let Some(answer) = obey(session, &mut daemon, &mut spare, order).transpose() {
+            daemon.send(&answer.unwrap_or_else(|error| Response::Error(failure(error))), &[])?;
+        }
     }
+}
+
+fn obey(
+    session: &Arc<Session>,
+    daemon: &mut Channel,
+    spare: &mut Option<Keeper>,
+    order: Order,
+) -> Result<Option<Response>> {
+    Ok(Some(match order {
+        Order::Run { id, run } => {
+            let attached = daemon.take_fds(run.attach.len())?;
+            Response::Result(command::run(session, daemon, spare, id, *run, attached)?.into())
+        }
+        Order::Detach { id, count } => session.jobs.log_output(&id, daemon.take_fds(count)?).map(|()| Response::Ok)?,
+        Order::Explain(request) => Response::Explanation(explain::explain(session, &request)?.into()),
+        Order::ListJobs => Response::Jobs { jobs: session.jobs.list() },
+        Order::EndJob(id) => session.end_job(&id, TIME_TO_END).map(|()| Response::Ok)?,
+        Order::JobOutput(id) => Response::Output { output: Bytes(session.jobs.output(&id)?.unwrap_or_default()) },
+        // These crossed with their command's result.
+        Order::Signal(_) | Order::Resize(_) => return Ok(None),
+    }))
 }

@@ -2,17 +2,23 @@
 //! where untrusted text is parsed and the caller's paths are opened.
 
 mod capture;
+mod carry;
 mod command;
 mod environment;
+mod explain;
+mod family;
+mod hints;
 mod identity;
 mod jobs;
 mod lane;
 mod places;
+mod report;
 mod running;
 mod script;
 mod session;
 mod store;
 mod streams;
+mod terminal;
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
@@ -43,11 +49,12 @@ pub fn main() -> Result<()> {
 
 fn open(daemon: &mut Channel) -> Result<Session> {
     let open: Open = daemon.receive()?;
+    let cgroup = daemon.take_fds(open.cgroup_files)?.into_iter().map(Into::into).collect();
     let view = identity::assume(&open.key.caller)?;
     daemon.send(&Stage::Ok(()), &[])?;
     let ToSupervisor::Mapped = daemon.receive()? else { bail!("expected Mapped") };
     nix::sys::prctl::set_dumpable(false)?;
-    Session::open(open, view)
+    Session::open(open, view, cgroup)
 }
 
 fn serve(session: &Arc<Session>, mut daemon: Channel) -> Result<()> {

@@ -1,53 +1,21 @@
 //! Watching a command run: its output, its signals, its deadline and its end.
 
-use std::io;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use palisade_policy::Finding;
-use palisade_protocol::{Blocked, Channel, Response};
 
+use super::family::Family;
+use super::report::Report;
 use super::session::Session;
-use super::streams::Streams;
-use crate::gate::Gate;
-use crate::jail::Keeper;
+use super::terminal::Terminal;
 use crate::messages::{FromKeeper, Order, SESSION_ENDED, Status, ToKeeper};
 use crate::wait::readable;
 
 /// Between SIGTERM and SIGKILL: long enough for git to remove its lock files.
-const TIME_TO_END: Duration = Duration::from_millis(500);
+pub const TIME_TO_END: Duration = Duration::from_millis(500);
 /// How long a result waits for processes left behind, such as the reader in `> >(tee log)`.
 const TIME_TO_FINISH: Duration = Duration::from_millis(50);
-/// A loop that retries a refused program must not grow the result without bound.
-const MAX_BLOCKED: usize = 64;
-
-/// What the caller is told about a command.
-pub struct Report<'a> {
-    pub daemon: &'a mut Channel,
-    pub streams: Streams,
-    pub blocked: Vec<Blocked>,
-}
-
-impl Report<'_> {
-    pub fn refuse(&mut self, finding: Finding) -> io::Result<()> {
-        let blocked = super::script::blocked(finding);
-        if self.blocked.len() == MAX_BLOCKED || self.blocked.contains(&blocked) {
-            return Ok(());
-        }
-        self.blocked.push(blocked.clone());
-        if !self.streams.say(&blocked.to_string())? {
-            self.daemon.send(&Response::Blocked(blocked), &[])?;
-        }
-        Ok(())
-    }
-}
-
-/// The processes of one command: their keeper, and the gate that they wait at.
-pub struct Family {
-    pub keeper: Keeper,
-    pub gate: Gate,
-}
 
 pub struct Ended {
     /// `None` if the time ran out.
@@ -60,6 +28,7 @@ pub struct Running<'a, 'b> {
     session: &'a Session,
     family: &'a mut Family,
     report: &'a mut Report<'b>,
+    terminal: Option<&'a mut Terminal>,
     /// False once the caller has gone away.
     is_wanted: bool,
 }
@@ -76,12 +45,33 @@ enum Event {
 }
 
 impl<'a, 'b> Running<'a, 'b> {
-    pub fn new(session: &'a Session, family: &'a mut Family, report: &'a mut Report<'b>) -> Self {
-        Self { session, family, report, is_wanted: true }
+    pub fn new(
+        session: &'a Session,
+        family: &'a mut Family,
+        report: &'a mut Report<'b>,
+        terminal: Option<&'a mut Terminal>,
+    ) -> Self {
+        Self { session, family, report, terminal, is_wanted: true }
     }
 
     /// Unless it says that there is a job, no process of the command is left.
     pub fn wait(mut self, timeout: Option<Duration>) -> Result<Ended> {
+        let ended = self.wait_for_processes(timeout)?;
+        if let Some(drained) = self.terminal.as_mut().map(|terminal| terminal.finish()) {
+            loop {
+                let [stdout, stderr] = self.report.streams.pipes();
+                let [stdout, stderr, drained, gone] =
+                    readable([stdout, stderr, Some(drained), Some(self.session.jail.death())], None)?;
+                self.report.streams.read([stdout, stderr])?;
+                if drained || gone {
+                    break;
+                }
+            }
+        }
+        Ok(ended)
+    }
+
+    fn wait_for_processes(&mut self, timeout: Option<Duration>) -> Result<Ended> {
         let ended = match self.next(timeout.and_then(|time| Instant::now().checked_add(time))) {
             Ok(Event::Ended { status, alone: true }) => return Ok(Ended { status: Some(status), is_job: false }),
             Ok(Event::Ended { status, .. }) => {
@@ -116,8 +106,11 @@ impl<'a, 'b> Running<'a, 'b> {
     fn next(&mut self, deadline: Option<Instant>) -> Result<Event> {
         loop {
             while let Some(order) = self.report.daemon.buffered()? {
-                let Order::Signal(signal) = order else { bail!("a lane runs one command at a time") };
-                let _ = self.family.keeper.channel.send(&ToKeeper::Signal(signal), &[]);
+                match order {
+                    Order::Signal(signal) => drop(self.family.keeper.channel.send(&ToKeeper::Signal(signal), &[])),
+                    Order::Resize(size) => self.terminal.iter().for_each(|terminal| terminal.resize(size)),
+                    _ => bail!("a lane runs one command at a time"),
+                }
             }
             match self.family.keeper.channel.buffered()? {
                 Some(FromKeeper::Ended { status, alone }) => return Ok(Event::Ended { status, alone }),
@@ -128,7 +121,7 @@ impl<'a, 'b> Running<'a, 'b> {
             }
             let [stdout, stderr] = self.report.streams.pipes();
             let daemon = self.is_wanted.then(|| self.report.daemon.as_fd());
-            let Family { keeper, gate } = &*self.family;
+            let Family { keeper, gate, .. } = &*self.family;
             let [stdout, stderr, daemon, gate, keeper] =
                 readable([stdout, stderr, daemon, Some(gate.as_fd()), Some(keeper.channel.as_fd())], deadline)?;
             self.report.streams.read([stdout, stderr])?;

@@ -4,8 +4,9 @@ use std::os::fd::OwnedFd;
 
 use anyhow::{Result, bail};
 use palisade_policy::{Agent, Decision, Finding, Place};
-use palisade_protocol::{Blocked, Bytes, ErrorCode, Failure};
+use palisade_protocol::{Bytes, ErrorCode, Failure};
 
+use super::carry;
 use crate::jail::sealed_file;
 
 /// The kernel's limit on one argument, MAX_ARG_STRLEN, with its NUL.
@@ -19,10 +20,13 @@ const PROGRAM: &str = r#"exec -- "$@""#;
 
 /// A command that the policy allows. A request reaches a keeper only as one of these.
 #[must_use]
-pub struct Cleared {
-    argv: Vec<Bytes>,
-    script: Option<OwnedFd>,
+pub enum Cleared {
+    Script(Proof, Bytes),
+    Program(Proof, Vec<Bytes>),
 }
+
+/// Only this module can make one.
+pub struct Proof(());
 
 pub struct Refusal {
     pub decision: palisade_protocol::Decision,
@@ -43,35 +47,41 @@ pub fn check(
         _ => bail!(Failure::new(ErrorCode::BadRequest, "send either `script` or a non-empty `argv`")),
     };
     let decision = match verdict.decision {
-        Decision::Allow => return Cleared::new(script, argv.unwrap_or_default()).map(Ok),
+        Decision::Allow => {
+            return Ok(Ok(script.map_or_else(
+                || Cleared::Program(Proof(()), argv.unwrap_or_default()),
+                |script| Cleared::Script(Proof(()), script),
+            )));
+        }
         Decision::Ask => palisade_protocol::Decision::Ask,
         Decision::Deny => palisade_protocol::Decision::Deny,
     };
     Ok(Err(Refusal { decision, findings: verdict.findings }))
 }
 
-pub fn blocked(Finding { rule, subject, reason, hint }: Finding) -> Blocked {
-    Blocked { rule, subject, reason, hint }
-}
-
 impl Cleared {
-    fn new(script: Option<Bytes>, words: Vec<Bytes>) -> Result<Self> {
-        let mut argv: Vec<Bytes> = vec!["bash".into(), "-c".into(), "--".into()];
-        let mut file = None;
-        match script {
-            Some(script) if script.0.len() < LONGEST_ARGUMENT => argv.push(script),
-            Some(script) => {
-                argv.push(FROM_DESCRIPTOR.into());
-                // Sealed, so that bash runs the very bytes that were checked.
-                file = Some(sealed_file(&script.0)?);
-            }
-            None => argv.extend([PROGRAM.into(), "bash".into()].into_iter().chain(words)),
-        }
-        Ok(Self { argv, script: file })
+    /// The start of it, for a list of jobs.
+    pub fn summary(&self) -> String {
+        let words = match self {
+            Self::Script(_, script) => std::slice::from_ref(script),
+            Self::Program(_, words) => words,
+        };
+        let start: Vec<u8> =
+            words.iter().flat_map(|word| b" ".iter().chain(&word.0)).skip(1).take(200).copied().collect();
+        String::from_utf8_lossy(&start).into_owned()
     }
 
-    /// Bash's arguments, and what it needs as descriptor 3.
-    pub fn into_parts(self) -> (Vec<Bytes>, Option<OwnedFd>) {
-        (self.argv, self.script)
+    /// Bash's arguments, and what it needs as descriptor 3. With `saving`, a script leaves its
+    /// environment behind under that id.
+    pub fn into_parts(self, saving: Option<&str>) -> Result<(Vec<Bytes>, Option<OwnedFd>)> {
+        let (words, file) = match self {
+            Self::Program(_, words) => ([PROGRAM.into(), "bash".into()].into_iter().chain(words).collect(), None),
+            Self::Script(_, Bytes(script)) => match saving.map(|id| carry::wrap(&script, id)).unwrap_or(script) {
+                script if script.len() < LONGEST_ARGUMENT => (vec![Bytes(script)], None),
+                // Sealed, so that bash runs the very bytes that were checked.
+                script => (vec![FROM_DESCRIPTOR.into()], Some(sealed_file(&script)?)),
+            },
+        };
+        Ok((["bash", "-c", "--"].map(Bytes::from).into_iter().chain(words).collect(), file))
     }
 }

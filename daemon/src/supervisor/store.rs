@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! v1/workdirs/HASH/home/          the private HOME of one agent in one workdir
+//! v1/workdirs/HASH/layers/        what it wrote over the host's package caches
 //! v1/workdirs/HASH/ledger.jsonl   which files were hidden there, and which the agent wrote
 //! v1/workdirs/HASH/set-aside/     what it planted for the host to run
 //! v1/sessions/ID/                 a session's /tmp and job logs, locked while it lives
@@ -26,8 +27,8 @@ pub struct Store {
 
 impl Store {
     pub fn open(id: &str, key: &SessionKey) -> io::Result<Self> {
-        let hash = blake3::hash(&[key.agent.as_bytes(), b"\0", &key.workdir.0].concat());
-        let lasting = Path::new(WORKDIRS).join(&hash.to_hex()[..32]);
+        let lasting =
+            Path::new(WORKDIRS).join(crate::paths::hash(&[key.agent.as_bytes(), b"\0", &key.workdir.0].concat()));
         make(&lasting.join("home"))?;
 
         make(Path::new(SESSIONS))?;
@@ -35,8 +36,7 @@ impl Store {
         // Holding this keeps a sweep from finding the directory before it is locked.
         let all = File::open(SESSIONS)?;
         all.lock_shared()?;
-        make(&scratch.join("jobs"))?;
-        make(&scratch.join("git"))?;
+        ["jobs", "git", "carry"].iter().try_for_each(|name| make(&scratch.join(name)))?;
         let lock = File::open(&scratch)?;
         lock.lock()?;
         for name in ["tmp", "var-tmp"] {
@@ -48,10 +48,6 @@ impl Store {
 
     pub fn home(&self) -> PathBuf {
         self.lasting.join("home")
-    }
-
-    pub fn job_logs(&self) -> PathBuf {
-        self.scratch.join("jobs")
     }
 
     /// Call once the jail is dead.

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 
@@ -29,9 +30,10 @@ pub fn fork() -> io::Result<Fork> {
 
 /// Starts `command` as the first process of the calling thread's new PID namespace. Only such a
 /// process can mount that namespace's `/proc`, so it does, and then gives up every capability for
-/// good, even as uid 0.
-pub fn spawn_as_init(command: &mut Command) -> io::Result<Child> {
-    let prepare = || {
+/// good, even as uid 0. First it joins `cgroup`.
+pub fn spawn_as_init(command: &mut Command, cgroup: Option<File>) -> io::Result<Child> {
+    let prepare = move || {
+        cgroup.iter().try_for_each(|members| rustix::io::write(members, b"0").map(drop))?;
         mount(c"proc", c"/proc", c"proc", MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC, None)?;
         set_capabilities_secure_bits(CapabilitiesSecureBits::NO_ROOT | CapabilitiesSecureBits::NO_ROOT_LOCKED)?;
         // SAFETY: PR_CAPBSET_DROP takes a number. It fails past the kernel's last capability.
@@ -87,4 +89,11 @@ pub fn landlock_abi() -> io::Result<i64> {
     const ASK_VERSION: u32 = 1;
     // SAFETY: with this flag the kernel reads no memory.
     checked(unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0_usize, 0_usize, ASK_VERSION) })
+}
+
+/// The number of a pseudo-terminal in its `/dev/pts`. `ptsname` would look in ours.
+pub fn terminal_number(master: BorrowedFd) -> io::Result<u32> {
+    let mut number: libc::c_uint = 0;
+    // SAFETY: TIOCGPTN writes one `unsigned int`.
+    checked(unsafe { libc::ioctl(master.as_raw_fd(), libc::TIOCGPTN, &raw mut number) }).map(|_| number)
 }

@@ -1,13 +1,13 @@
 //! Compiles policy files into agents' settings and one set of rules.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use toml::Spanned;
 
+use super::agents::Agents;
 use super::schema::{ConditionTable, ExceptionTable, RuleTable, Text};
 use super::tables::words;
 use super::{Document, PolicyError, choose, unknown};
-use crate::agent::Settings;
 use crate::rules::files::{Access, PathSet};
 use crate::rules::index::Index;
 use crate::rules::pattern::Pattern;
@@ -16,27 +16,8 @@ use crate::rules::{Audience, Condition, Exception, Rule, RuleSet, SYNTAX, TOO_LA
 use crate::secrets::SecretLists;
 use crate::{Bytes, Decision, Secrets, braces};
 
-type Agents = BTreeMap<String, Settings>;
-
-fn decision(text: &str) -> Result<Decision, String> {
+pub(super) fn decision(text: &str) -> Result<Decision, String> {
     choose("decision", text, &Decision::ALL.map(|decision| (decision.as_str(), decision)))
-}
-
-/// A key in a later file replaces the same key in an earlier one.
-pub(crate) fn settings(documents: &[Document]) -> Result<Agents, PolicyError> {
-    let mut agents = Agents::from([("default".into(), Settings::default())]);
-    for document in documents {
-        for (name, table) in &document.file.agents {
-            let settings = agents.entry(name.clone()).or_default();
-            if let Some(profile) = &table.sandbox_profile {
-                settings.profile = document.convert(profile, str::parse)?;
-            }
-            if let Some(unmatched) = &table.unmatched {
-                settings.unmatched = document.convert(unmatched, decision)?;
-            }
-        }
-    }
-    Ok(agents)
 }
 
 /// Rules are numbered in the order of the documents.

@@ -1,5 +1,6 @@
 //! Policy files: finding them, reading them and compiling them.
 
+mod agents;
 mod compile;
 mod document;
 mod error;
@@ -7,7 +8,8 @@ pub(crate) mod schema;
 mod sources;
 mod tables;
 
-pub(crate) use compile::{compile, settings};
+pub(crate) use agents::settings;
+pub(crate) use compile::compile;
 pub(crate) use document::Document;
 pub use error::PolicyError;
 pub(crate) use error::{choose, unknown};

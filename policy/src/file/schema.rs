@@ -33,6 +33,23 @@ pub(crate) struct Header {
 pub(crate) struct AgentTable {
     pub(crate) sandbox_profile: Option<Text>,
     pub(crate) unmatched: Option<Text>,
+    #[serde(default)]
+    pub(crate) limits: LimitsTable,
+    pub(crate) read_paths: Option<Vec<Text>>,
+    pub(crate) write_paths: Option<Vec<Text>>,
+    #[serde(default)]
+    pub(crate) env: BTreeMap<String, Text>,
+    pub(crate) pass_env: Option<Vec<Text>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table of limits")]
+pub(crate) struct LimitsTable {
+    pub(crate) timeout: Option<Spanned<toml::Value>>,
+    pub(crate) memory: Option<Spanned<toml::Value>>,
+    pub(crate) processes: Option<Spanned<toml::Value>>,
+    pub(crate) file_size: Option<Spanned<toml::Value>>,
+    pub(crate) idle: Option<Spanned<toml::Value>>,
 }
 
 #[derive(Deserialize)]

@@ -1,0 +1,67 @@
+//! `palisade explain`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use palisade_protocol::{Explain, Explanation, PathReport, Request, Response, Target, one_line};
+
+use crate::cli::{ExplainArgs, Locations};
+use crate::{connect, print};
+
+/// `--json` has them all.
+const MOST_SHOWN: usize = 40;
+
+pub fn main(locations: &Locations, args: ExplainArgs, json: bool) -> Result<()> {
+    let (target, _) = connect::target(locations, args.session)?;
+    let paths = args.paths.iter().map(std::path::absolute).collect::<Result<_, _>>()?;
+    let explanation = fetch(locations, target, paths)?;
+    if json {
+        return Ok(print::json(&explanation)?);
+    }
+    for PathReport { path, access, why } in &explanation.paths {
+        print::line(one_line(&format!("{path}: {access}. {why}")))?;
+    }
+    if !args.paths.is_empty() {
+        return Ok(());
+    }
+    let Explanation {
+        agent,
+        profile,
+        workdir,
+        write,
+        private,
+        read,
+        hidden,
+        protected,
+        network,
+        limits,
+        variables,
+        ..
+    } = explanation;
+    print::line(one_line(&format!("Agent {agent}, with the profile {profile}, in {workdir}")))?;
+    for (heading, items) in [
+        ("Can write", write),
+        ("Can write, unseen by the host", private),
+        ("Can read, with a few files of /etc", read),
+        ("Hidden as secrets", hidden),
+        ("Read-only, because the host runs them", protected),
+        ("Can reach", network),
+        ("Limits", limits),
+        ("Environment", vec![variables.join(" ")]),
+    ] {
+        print::line(format_args!("\n{heading}:{}", if items.is_empty() { " nothing" } else { "" }))?;
+        items.iter().take(MOST_SHOWN).try_for_each(|item| print::line(format_args!("  {}", one_line(item))))?;
+        if items.len() > MOST_SHOWN {
+            print::line(format_args!("  and {} more", items.len() - MOST_SHOWN))?;
+        }
+    }
+    Ok(print::line("\nThe rest of the host is out of sight. `palisade explain PATH` says why of one path.")?)
+}
+
+pub fn fetch(locations: &Locations, target: Target, paths: Vec<PathBuf>) -> Result<Explanation> {
+    let request = Request::Explain(Explain { target, paths: paths.into_iter().map(Into::into).collect() }.into());
+    match connect::ask_or_start(locations, &request)? {
+        Response::Explanation(explanation) => Ok(*explanation),
+        other => Err(connect::unexpected(&other)),
+    }
+}

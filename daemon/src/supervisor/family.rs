@@ -1,0 +1,66 @@
+//! The processes of one command: their keeper, and the gate that they wait at.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use palisade_protocol::{ErrorCode, Failure};
+
+use super::session::Session;
+use super::streams::Ends;
+use crate::gate::Gate;
+use crate::jail::Keeper;
+use crate::messages::{FromKeeper, Launch, ToKeeper};
+
+pub struct Family {
+    pub keeper: Keeper,
+    pub gate: Gate,
+    /// A mark in the session's incidents: those after it happened in this command's time.
+    pub incidents: u64,
+    _presence: Presence,
+}
+
+/// Tells the guard and the watchdog that something may be running in the jail.
+struct Presence(Arc<Session>);
+
+impl Family {
+    /// Launches a command below the spare keeper, and has init fork the next spare meanwhile.
+    /// `progress` hears of a long walk of the workdir.
+    pub fn start(
+        session: &Arc<Session>,
+        spare: &mut Option<Keeper>,
+        launch: Launch,
+        ends: Ends,
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<Self> {
+        session.guard.enter(progress)?;
+        session.meter.enter();
+        let (presence, incidents) = (Presence(Arc::clone(session)), session.incidents.now());
+
+        let new_keeper =
+            || session.jail.keeper().and_then(|keeper| keeper.channel.send(&ToKeeper::Gate, &[]).map(|()| keeper));
+        let (launch, fds): (_, Vec<_>) = (ToKeeper::Launch(launch), ends.iter().map(|(_, fd)| fd.as_fd()).collect());
+        let launch_below = |mut keeper: Keeper| {
+            if let FromKeeper::Failed(why) = keeper.channel.receive()? {
+                bail!(why);
+            }
+            let gate = Gate::new(keeper.channel.take_fd()?);
+            keeper.channel.send(&launch, &fds)?;
+            Ok((keeper, gate))
+        };
+        // An earlier command may have killed the spare.
+        let (keeper, gate) = match spare.take().map(launch_below) {
+            Some(Ok(started)) => started,
+            _ => launch_below(new_keeper().map_err(|_| Failure::new(ErrorCode::Retry, "the jail has died"))?)?,
+        };
+        *spare = new_keeper().ok();
+        Ok(Self { keeper, gate, incidents, _presence: presence })
+    }
+}
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        self.0.meter.leave();
+        self.0.guard.leave();
+    }
+}

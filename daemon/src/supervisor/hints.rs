@@ -1,0 +1,55 @@
+//! Saying so when a command failed on the jail, so that the agent does not retry blindly.
+
+use std::fs::File;
+use std::io::{self, read_to_string};
+use std::path::Path;
+use std::sync::atomic::Ordering;
+
+use rustix::fs::{OFlags, fstat};
+
+use super::report::Report;
+use super::session::Session;
+use crate::gate::Gate;
+use crate::limits;
+
+pub fn explain_failure(session: &Session, gate: &Gate, exit_code: i32, report: &mut Report) -> io::Result<()> {
+    let limits = &session.agent.settings().limits;
+    let unrouted = unrouted_packets(session).unwrap_or(0);
+    let tried_network = session.unrouted.swap(unrouted, Ordering::Relaxed) < unrouted;
+    if exit_code == 0 {
+        return Ok(());
+    }
+    // A program that ignores SIGXFSZ, as Python does, gets an error instead.
+    let is_full = |path| {
+        session.jail.open(path, OFlags::PATH).and_then(fstat).is_ok_and(|file| file.st_size as u64 == limits.file_size)
+    };
+    if exit_code == 128 + libc::SIGXFSZ || gate.recent_writes().any(is_full) {
+        return report.refuse(limits::file_too_large(limits));
+    }
+    if !report.blocked.is_empty() {
+        return Ok(());
+    }
+    // Python tries to cache each module that it imports, and carries on if it cannot.
+    let is_incidental = |path: &Path| path.iter().any(|name| name == "__pycache__");
+    if let Some(path) = gate.recent_writes().find(|path| !is_incidental(path) && !session.can_write(path)) {
+        let advice = match path.starts_with(&session.workdir) {
+            true => "this agent's workdir is read-only. Write in /tmp or $HOME",
+            false => {
+                "it is outside the workdir. Write in the workdir, /tmp or $HOME, or ask the operator to add it to write_paths"
+            }
+        };
+        report.note(format!("the jail cannot write {}: {advice}", path.display()))
+    } else if tried_network {
+        report.note("the jail has no route to that address. Work offline, or use a host that `palisade explain` lists, by its name".into())
+    } else {
+        Ok(())
+    }
+}
+
+/// How often the jail's kernel has found no route for a packet.
+fn unrouted_packets(session: &Session) -> Option<u64> {
+    let counters =
+        read_to_string(File::from(session.jail.open(Path::new("/proc/1/net/snmp"), OFlags::RDONLY).ok()?)).ok()?;
+    let mut rows = counters.lines().map(str::split_whitespace);
+    rows.next()?.zip(rows.next()?).find(|(name, _)| *name == "OutNoRoutes")?.1.parse().ok()
+}

@@ -1,0 +1,75 @@
+//! Limits bind every caller, and say so. Each probe is harmless if its limit fails.
+
+use crate::lab::Lab;
+
+const ALLOCATE: &str = "python3 -c 'import time; data = b\"x\" * (400 << 20); time.sleep(3)'";
+const FORK: &str = "import os, time
+children = []
+try:
+    while len(children) < 200:
+        children.append(os.fork() or time.sleep(3) or os._exit(0))
+finally:
+    time.sleep(0.5)
+    print(len(children))";
+
+fn limited(limits: &str) -> Lab {
+    let lab = Lab::new();
+    lab.policy(&format!("[agents.default]\nlimits = {{ {limits} }}\n"));
+    lab
+}
+
+#[track_caller]
+fn assert_meets(lab: &Lab, script: &str, limit: &str) -> serde_json::Value {
+    let (rules, result) = lab.blocked(script);
+    assert!(rules == ["limit"] && result["exit_code"] != 0, "{result}");
+    assert!(result["blocked"][0]["subject"].as_str().unwrap().starts_with(limit), "{result}");
+    lab.outside(script).ok();
+    assert_eq!(lab.blocked("true").0, [""; 0]);
+    result
+}
+
+#[test]
+fn the_policys_timeout_cannot_be_raised_by_a_request() {
+    let lab = limited("timeout = \"1s\"");
+    assert_eq!(assert_meets(&lab, "sleep 3", "time")["timed_out"], true);
+    assert_eq!(lab.cli(&["run", "--timeout", "60", "-c", "sleep 30"]).code, 124);
+}
+
+#[test]
+fn memory_in_use_is_limited() {
+    assert_meets(&limited("memory = \"128MiB\""), ALLOCATE, "memory");
+}
+
+#[test]
+fn processes_are_limited() {
+    let lab = limited("processes = 64");
+    lab.write("fork.py", FORK);
+    let result = assert_meets(&lab, "python3 fork.py", "processes");
+    assert!(result["stdout"].as_str().unwrap().trim().parse().unwrap_or(0) <= 64, "{result}");
+}
+
+#[test]
+fn root_is_limited_even_with_no_cgroup() {
+    let lab = Lab::on_demand();
+    lab.policy("[agents.default]\nlimits = { processes = 64 }\n");
+    lab.write("fork.py", FORK);
+    let script = "mount -t tmpfs none /sys/fs/cgroup; $PALISADE run --json -- python3 fork.py; $PALISADE stop >&2";
+    let result = lab.outside(&format!("unshare -Urm bash -c '{script}'")).json();
+    assert!(result["blocked"][0]["rule"] == "limit" && result["exit_code"] != 0, "{result}");
+}
+
+#[test]
+fn a_files_size_is_limited() {
+    let lab = limited("file_size = \"1MiB\"");
+    assert_meets(&lab, "head -c 2M /dev/zero > a", "file size");
+    assert_meets(&lab, "python3 -c 'open(\"b\", \"w\").write(\"x\" * (2 << 20))'", "file size");
+    lab.assert_stopped("ulimit -f unlimited");
+}
+
+#[test]
+fn reserving_address_space_is_not_using_memory() {
+    let lab = limited("memory = \"512MiB\"");
+    lab.write("a.c", "#include <stdlib.h>\nint main(void) { free(malloc(1)); }\n");
+    let script = "cc -fsanitize=address a.c && ./a.out && node -e 'new WebAssembly.Memory({initial: 1})' && java -Xmx4g -version";
+    lab.run(script).ok();
+}
