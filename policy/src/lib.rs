@@ -20,6 +20,7 @@
 #![forbid(unsafe_code)]
 
 pub mod git_config;
+pub mod network;
 
 mod agent;
 mod braces;
