@@ -1,0 +1,93 @@
+//! What every task of one session's network shares.
+
+use std::fmt::Display;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use palisade_policy::network::{Grant, Host, Refusal, Rules};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::credentials::Credentials;
+use crate::event::{Event, Report};
+use crate::jail::{Errands, StandIns};
+use crate::outside::Upstream;
+use crate::tls::Trust;
+
+pub const MOST_CONNECTIONS: usize = 2048;
+/// Each look-up on the host occupies a thread.
+const MOST_LOOK_UPS: usize = 32;
+
+pub struct Context {
+    pub rules: Rules,
+    pub upstream: Upstream,
+    pub credentials: Credentials,
+    pub trust: Trust,
+    pub errands: Errands,
+    pub report: Report,
+    pub look_ups: Arc<Semaphore>,
+    stand_ins: Mutex<StandIns>,
+    slots: Arc<Semaphore>,
+}
+
+/// The right to hold one connection open.
+pub type Slot = OwnedSemaphorePermit;
+
+/// A host and port that the rules allow. Only [`Context::judge`] makes one, and dialling needs one.
+#[derive(Clone)]
+pub struct Target {
+    pub host: Host,
+    pub port: u16,
+    grant: Grant,
+}
+
+impl Target {
+    pub fn admits(&self, address: IpAddr) -> bool {
+        self.grant.admits(address)
+    }
+
+    pub fn is_named_exactly(&self) -> bool {
+        self.grant == Grant::AnyAddress
+    }
+}
+
+impl Context {
+    pub fn new(
+        rules: Rules,
+        upstream: Upstream,
+        credentials: Credentials,
+        trust: Trust,
+        errands: Errands,
+        report: Report,
+    ) -> Self {
+        let stand_ins = Mutex::new(StandIns::new(&rules));
+        let [slots, look_ups] = [MOST_CONNECTIONS, MOST_LOOK_UPS].map(|most| Arc::new(Semaphore::new(most)));
+        Self { rules, upstream, credentials, trust, errands, report, look_ups, stand_ins, slots }
+    }
+
+    pub fn stand_ins(&self) -> MutexGuard<'_, StandIns> {
+        self.stand_ins.lock().expect("no thread panics with it held")
+    }
+
+    /// Reports the refusal, if it is one.
+    pub fn judge(&self, host: Host, port: u16) -> Option<Target> {
+        let grant = self.rules.connect(&host, port).map_err(|refusal| self.refuse(&host, port, refusal)).ok()?;
+        Some(Target { host, port, grant })
+    }
+
+    /// Reports the refusal, if no slot is free.
+    pub fn slot(&self, host: impl Display, port: u16) -> Option<Slot> {
+        let refusal = || Refusal {
+            reason: format!("this session already has {MOST_CONNECTIONS} connections open"),
+            hint: "Close some connections, or open fewer at once.".into(),
+        };
+        self.slots.clone().try_acquire_owned().map_err(|_| self.refuse(host, port, refusal())).ok()
+    }
+
+    pub fn refuse(&self, host: impl Display, port: u16, refusal: Refusal) {
+        (self.report)(Event::refused(host, Some(port), refusal));
+    }
+
+    pub fn unreachable(&self, host: impl Display, port: u16, error: &anyhow::Error) {
+        (self.report)(Event::unreachable(host, port, error));
+    }
+}

@@ -1,0 +1,62 @@
+//! Answers to the jail's DNS queries, from the rules alone. Nothing here sends a query.
+
+use std::net::Ipv4Addr;
+
+use palisade_policy::network::{Host, Refusal};
+use simple_dns::rdata::RData;
+use simple_dns::{CLASS, Name, OPCODE, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
+
+use crate::context::Context;
+use crate::event::{Event, printable};
+
+const HEADER_LENGTH: usize = 12;
+const SECONDS_TO_LIVE: u32 = 60;
+
+/// `None` for what is not a query.
+pub fn reply(context: &Context, message: &[u8]) -> Option<Vec<u8>> {
+    let header: &[u8; HEADER_LENGTH] = message.first_chunk().filter(|header| header[2] & 0x80 == 0)?;
+    let mut reply = Packet::new_reply(u16::from_be_bytes([header[0], header[1]]));
+    reply.set_flags(PacketFlag::AUTHORITATIVE_ANSWER | PacketFlag::RECURSION_AVAILABLE);
+    *reply.rcode_mut() = match Packet::parse(message) {
+        Ok(query) if query.opcode() != OPCODE::StandardQuery => RCODE::NotImplemented,
+        Ok(query) if query.questions.len() == 1 => answer(context, query, &mut reply),
+        _ => RCODE::FormatError,
+    };
+    reply.build_bytes_vec_compressed().ok()
+}
+
+fn answer<'a>(context: &Context, query: Packet<'a>, reply: &mut Packet<'a>) -> RCODE {
+    if query.has_flags(PacketFlag::RECURSION_DESIRED) {
+        reply.set_flags(PacketFlag::RECURSION_DESIRED);
+    }
+    reply.questions = query.questions;
+    let question = &reply.questions[0];
+    let Some(address) = address_of(context, &question.qname) else { return RCODE::NameError };
+    // Other types get an empty answer, which sends clients to the A record.
+    if matches!(question.qtype, QTYPE::TYPE(TYPE::A) | QTYPE::ANY) {
+        let record = ResourceRecord::new(question.qname.clone(), CLASS::IN, SECONDS_TO_LIVE, RData::A(address.into()));
+        reply.answers.push(record);
+    }
+    RCODE::NoError
+}
+
+fn address_of(context: &Context, name: &Name) -> Option<Ipv4Addr> {
+    let labels: Vec<&[u8]> = name.as_bytes().collect();
+    let text = printable(&labels.join(&b'.'));
+    let refusal = match text.parse() {
+        Ok(ref host @ Host::Name(ref name)) if labels.iter().all(|label| !label.contains(&b'.')) => {
+            // Programs make reverse look-ups unasked, and no policy could allow them.
+            if name.ends_with(".in-addr.arpa") || name.ends_with(".ip6.arpa") {
+                return None;
+            }
+            match context.rules.look_up(host) {
+                Ok(()) if name != "localhost" => return Some(context.stand_ins().address_of(host)),
+                Err(refusal) if !host.is_localhost() => refusal,
+                _ => return Some(Ipv4Addr::LOCALHOST),
+            }
+        }
+        _ => Refusal { reason: "this is not a host name".into(), hint: "Check how the name is spelled.".into() },
+    };
+    (context.report)(Event::refused(text.to_ascii_lowercase(), None, refusal));
+    None
+}

@@ -1,0 +1,173 @@
+//! Listeners that last as long as the session: the host's ports in the jail, and the jail's on the host.
+
+use std::collections::BTreeSet;
+use std::io::{self, ErrorKind};
+use std::net::{self, IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result, anyhow};
+use nix::libc;
+use palisade_policy::network::{Host, Reach, Rules};
+use socket2::{Domain, Socket, Type};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+
+use super::persist;
+use crate::context::{Context, MOST_CONNECTIONS, Slot};
+use crate::event::Event;
+use crate::relay;
+
+const LOCALHOST: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+
+/// Listeners in the jail.
+pub struct Fixed {
+    host_ports: Vec<net::TcpListener>,
+    listed: Vec<net::TcpListener>,
+}
+
+/// Listeners on the host's loopback.
+pub struct Published(Vec<net::TcpListener>);
+
+/// The listed addresses whose SYNs the doorbell does not hear: IPv6 and loopback. Localhost
+/// itself counts as a host port.
+pub fn fixed_addresses(rules: &Rules) -> impl Iterator<Item = SocketAddr> {
+    let mut addresses = BTreeSet::new();
+    for pattern in rules.hosts.iter().filter(|_| rules.reach != Reach::None) {
+        if let Host::Address(address) = *pattern.base()
+            && (address.is_ipv6() || address.is_loopback())
+        {
+            addresses.extend(pattern.ports().iter().map(|&port| SocketAddr::new(address, port)));
+        }
+    }
+    addresses.into_iter().filter(|listed| !LOCALHOST.contains(&listed.ip()))
+}
+
+impl Fixed {
+    /// Call it inside the jail.
+    pub fn bind(rules: &Rules) -> Result<Self> {
+        let mut host_ports = Vec::new();
+        for port in rules.loopback_ports() {
+            host_ports.extend(listen_on_localhost(port).with_context(|| format!("cannot open host port {port}"))?);
+        }
+        let listed = fixed_addresses(rules).map(|address| {
+            listen(address).with_context(|| format!("cannot relay {address}; remove it from the allowed hosts"))
+        });
+        Ok(Self { host_ports, listed: listed.collect::<Result<_>>()? })
+    }
+
+    pub fn serve(self, context: &Arc<Context>) -> Result<()> {
+        accept(context, self.host_ports, to_host)?;
+        accept(context, self.listed, async |context, address, client, slot| {
+            if let Some(target) = context.judge(Host::Address(address.ip()), address.port()) {
+                relay::serve(context, target, client, slot).await;
+            }
+        })
+    }
+}
+
+impl Published {
+    /// Call it on the host.
+    pub fn bind(ports: &[u16]) -> Result<Self> {
+        let mut listeners = Vec::new();
+        for port in BTreeSet::from_iter(ports) {
+            listeners.extend(listen_on_localhost(*port).map_err(|error| {
+                let fix = match error.kind() {
+                    ErrorKind::AddrInUse => {
+                        "Stop the program or close the session that has it, or change publish_ports"
+                    }
+                    ErrorKind::PermissionDenied => "Use a port from 1024 up in publish_ports",
+                    _ => "Check that the host's loopback is up",
+                };
+                anyhow!("cannot publish port {port} on the host's localhost: {error}. {fix}")
+            })?);
+        }
+        Ok(Self(listeners))
+    }
+
+    pub fn serve(self, context: &Arc<Context>) -> Result<()> {
+        accept(context, self.0, to_jail)
+    }
+}
+
+fn listen(address: SocketAddr) -> io::Result<net::TcpListener> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    socket.set_reuse_address(true)?;
+    socket.bind(&address.into())?;
+    socket.listen(MOST_CONNECTIONS as i32)?;
+    Ok(socket.into())
+}
+
+/// On both families, or on IPv4 alone where IPv6 is off.
+fn listen_on_localhost(port: u16) -> io::Result<Vec<net::TcpListener>> {
+    let [v4, v6] = LOCALHOST.map(|address| listen((address, port).into()));
+    match v6 {
+        Err(error) if matches!(error.raw_os_error(), Some(libc::EAFNOSUPPORT | libc::EADDRNOTAVAIL)) => Ok(vec![v4?]),
+        v6 => Ok(vec![v4?, v6?]),
+    }
+}
+
+fn accept<F: Future<Output = ()> + Send + 'static>(
+    context: &Arc<Context>,
+    listeners: Vec<net::TcpListener>,
+    serve: impl Fn(Arc<Context>, SocketAddr, TcpStream, Slot) -> F + Copy + Send + 'static,
+) -> Result<()> {
+    for listener in listeners {
+        let (context, address, listener) = (context.clone(), listener.local_addr()?, TcpListener::from_std(listener)?);
+        tokio::spawn(async move {
+            loop {
+                let (client, _) = persist(|| listener.accept()).await;
+                if let Some(slot) = context.slot(Host::Address(address.ip()), address.port()) {
+                    tokio::spawn(serve(context.clone(), address, client, slot));
+                }
+            }
+        });
+    }
+    Ok(())
+}
+
+async fn to_host(context: Arc<Context>, address: SocketAddr, client: TcpStream, _slot: Slot) {
+    let port = address.port();
+    match connect_to_localhost(port, async |address| Ok(new_socket(address)?)).await {
+        Ok((server, address)) => {
+            (context.report)(Event::Connected { host: "localhost".into(), port, address: Some(address) });
+            relay::join(&client, &server).await;
+        }
+        Err(error) => {
+            context.unreachable("localhost", port, &error.context("nothing answers on this port of the host"));
+            relay::abort(&client);
+        }
+    }
+}
+
+/// A browser that comes before the dev server is not the jail's doing, so this reports nothing.
+async fn to_jail(context: Arc<Context>, address: SocketAddr, client: TcpStream, _slot: Slot) {
+    let errands = &context.errands;
+    match connect_to_localhost(address.port(), |address| errands.send(move || Ok(new_socket(address)?))).await {
+        Ok((server, _)) => relay::join(&client, &server).await,
+        Err(_) => relay::abort(&client),
+    }
+}
+
+fn new_socket(address: IpAddr) -> io::Result<Socket> {
+    Socket::new(Domain::for_address((address, 0).into()), Type::STREAM.nonblocking(), None)
+}
+
+/// A server that binds `localhost` may end up on either family.
+async fn connect_to_localhost<F: Future<Output = Result<Socket>>>(
+    port: u16,
+    socket: impl Fn(IpAddr) -> F,
+) -> Result<(TcpStream, IpAddr)> {
+    let mut first_error = None;
+    for address in LOCALHOST {
+        let connected = match socket(address).await {
+            Ok(socket) => {
+                TcpSocket::from_std_stream(socket.into()).connect((address, port).into()).await.map_err(Into::into)
+            }
+            Err(error) => Err(error),
+        };
+        match connected {
+            Ok(server) => return Ok((server, address)),
+            Err(error) => first_error.get_or_insert(error),
+        };
+    }
+    Err(first_error.expect("localhost has addresses"))
+}

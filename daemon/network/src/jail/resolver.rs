@@ -1,0 +1,75 @@
+//! The jail's name server at 127.0.0.1, over UDP and TCP.
+
+use std::io;
+use std::net::{self, Ipv4Addr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::time::timeout;
+
+use super::{dns, persist};
+use crate::context::Context;
+
+const ADDRESS: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 53);
+/// Far more than one question with padding and options.
+const LONGEST_QUERY: usize = 2048;
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Resolver {
+    udp: net::UdpSocket,
+    tcp: net::TcpListener,
+}
+
+impl Resolver {
+    /// Call it inside the jail.
+    pub fn bind() -> Result<Self> {
+        let bind =
+            || io::Result::Ok(Self { udp: net::UdpSocket::bind(ADDRESS)?, tcp: net::TcpListener::bind(ADDRESS)? });
+        bind().context("cannot start the jail's resolver on 127.0.0.1:53")
+    }
+
+    pub fn serve(self, context: &Arc<Context>) -> Result<()> {
+        self.udp.set_nonblocking(true)?;
+        self.tcp.set_nonblocking(true)?;
+        // A burst of look-ups must fit, because a lost one is sent again only after seconds.
+        socket2::SockRef::from(&self.udp).set_recv_buffer_size(1 << 20)?;
+        tokio::spawn(serve_udp(context.clone(), UdpSocket::from_std(self.udp)?));
+        tokio::spawn(serve_tcp(context.clone(), TcpListener::from_std(self.tcp)?));
+        Ok(())
+    }
+}
+
+async fn serve_udp(context: Arc<Context>, socket: UdpSocket) {
+    let mut query = [0; LONGEST_QUERY];
+    loop {
+        // An error here concerns one datagram.
+        if let Ok((length, client)) = socket.recv_from(&mut query).await
+            && let Some(reply) = dns::reply(&context, &query[..length])
+        {
+            let _ = socket.send_to(&reply, client).await;
+        }
+    }
+}
+
+async fn serve_tcp(context: Arc<Context>, listener: TcpListener) {
+    loop {
+        let (mut client, _) = persist(|| listener.accept()).await;
+        let Some(slot) = context.slot("localhost", ADDRESS.1) else { continue };
+        let context = context.clone();
+        tokio::spawn(async move {
+            while let Ok(Some(())) = timeout(PATIENCE, exchange(&context, &mut client)).await {}
+            drop(slot);
+        });
+    }
+}
+
+async fn exchange(context: &Context, client: &mut TcpStream) -> Option<()> {
+    let mut buffer = [0; LONGEST_QUERY];
+    let query = buffer.get_mut(..client.read_u16().await.ok()?.into())?;
+    client.read_exact(query).await.ok()?;
+    let reply = dns::reply(context, query)?;
+    client.write_all(&[&(reply.len() as u16).to_be_bytes(), &reply[..]].concat()).await.ok()
+}

@@ -1,0 +1,20 @@
+//! A jail's only way to the network: a resolver that answers allowed names with stand-in addresses,
+//! and a relay that carries connections to those addresses on to the real hosts.
+//!
+//! `jail` holds what faces the jail, `outside` what faces the host's network, and `relay` joins them.
+
+#![forbid(unsafe_code)]
+
+mod context;
+mod credentials;
+mod event;
+mod jail;
+mod network;
+mod outside;
+mod relay;
+mod tls;
+
+pub use event::Event;
+pub use jail::Inside;
+pub use network::{Network, Prepared, Setup};
+pub use outside::Upstream;

@@ -1,0 +1,117 @@
+//! A session's network, from its settings to its end.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use anyhow::{Context as _, Result};
+use palisade_policy::network::{Reach, Rules};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::sync::oneshot;
+
+use crate::context::{Context, MOST_CONNECTIONS};
+use crate::credentials::Credentials;
+use crate::event::Event;
+use crate::jail::{self, Errands, Inside, Published};
+use crate::outside::Upstream;
+use crate::tls::Trust;
+
+#[derive(Default)]
+pub struct Setup {
+    pub rules: Rules,
+    /// The bytes of each credential's file, by the credential's name.
+    pub tokens: BTreeMap<String, Vec<u8>>,
+    pub upstream: Upstream,
+    /// The caller's `SSH_AUTH_SOCK`.
+    pub ssh_agent: Option<PathBuf>,
+}
+
+/// A network whose settings are checked and whose published ports are held, waiting for its jail.
+pub struct Prepared {
+    rules: Rules,
+    upstream: Upstream,
+    credentials: Credentials,
+    trust: Trust,
+    published: Published,
+    ssh_agent: Option<PathBuf>,
+}
+
+/// Dropping it closes every socket and ends its thread.
+pub struct Network {
+    running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+}
+
+impl Prepared {
+    /// Call it in the host's namespaces.
+    pub fn new(Setup { rules, tokens, upstream, ssh_agent }: Setup) -> Result<Self> {
+        rules.validate()?;
+        let is_online = rules.reach != Reach::None;
+        let (mut credentials, mut trust) = Default::default();
+        if is_online {
+            credentials = Credentials::new(&rules.credentials, &tokens)?;
+            trust = Trust::gather(&upstream, credentials.authority())?;
+        }
+        let published = Published::bind(&rules.publish_ports)?;
+        let ssh_agent = ssh_agent.filter(|socket| is_online && rules.ssh_agent && !socket.as_os_str().is_empty());
+        Ok(Self { rules, upstream, credentials, trust, published, ssh_agent })
+    }
+
+    /// Read-only files for the jail, to go over the host's where it has one at the same path.
+    pub fn files(&self) -> Vec<(PathBuf, Vec<u8>)> {
+        self.trust.files()
+    }
+
+    /// Variables for every command.
+    pub fn env(&self) -> Vec<(String, String)> {
+        let agent = self.ssh_agent.as_ref().map(|_| ("SSH_AUTH_SOCK", jail::AGENT_SOCKET));
+        self.trust.env().chain(agent).map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+    }
+
+    /// Call it from a thread in the host's namespaces that has CAP_NET_ADMIN and CAP_NET_RAW over
+    /// the jail's. `report` runs on the network's one thread, so it must not wait long.
+    ///
+    /// If there is anything to relay, this raises the process's soft limit on open files.
+    pub fn start(self, inside: Inside, report: Arc<dyn Fn(Event) + Send + Sync>) -> Result<Network> {
+        let Self { rules, upstream, credentials, trust, published, ssh_agent } = self;
+        if rules.reach != Reach::None || !rules.host_ports.is_empty() || !rules.publish_ports.is_empty() {
+            make_room_for_connections()?;
+        }
+        let context = Arc::new(Context::new(rules, upstream, credentials, trust, Errands::new(inside), report));
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        {
+            let _entered = runtime.enter();
+            jail::open(&context, ssh_agent)?;
+            published.serve(&context)?;
+        }
+        let (stop, stopped) = oneshot::channel();
+        let thread = thread::Builder::new().name("network".into()).spawn(move || {
+            let _ = runtime.block_on(stopped);
+            // A look-up on the host cannot be cancelled, and is not worth waiting for.
+            runtime.shutdown_background();
+        });
+        Ok(Network { running: Some((stop, thread.context("cannot start the network's thread")?)) })
+    }
+}
+
+fn make_room_for_connections() -> Result<()> {
+    let wanted = 4 * MOST_CONNECTIONS as u64;
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let raised = maximum.map_or(wanted, |maximum| maximum.min(wanted));
+    if current.is_some_and(|current| current < raised) {
+        setrlimit(Resource::Nofile, Rlimit { current: Some(raised), maximum })
+            .context("cannot raise the limit on open files")?;
+    }
+    Ok(())
+}
+
+impl Drop for Network {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.running.take() {
+            drop(stop);
+            if thread.thread().id() != thread::current().id() {
+                let _ = thread.join();
+            }
+        }
+    }
+}

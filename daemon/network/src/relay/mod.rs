@@ -1,0 +1,126 @@
+//! One allowed connection, from the jail's first bytes to the last.
+
+mod body;
+mod http;
+mod opening;
+mod pump;
+mod request;
+mod stream;
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use palisade_policy::network::{Refusal, WEB_PORTS};
+use tokio::io::Interest;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+pub use stream::{abort, tune};
+
+use crate::context::{Context, Slot, Target};
+use crate::outside::{dial, has_proxy};
+use opening::{Opening, Protocol};
+use pump::pump;
+use stream::{Replay, write_all};
+
+/// How long a client has to speak before the server is dialled in case it speaks first.
+const CLIENT_FIRST: Duration = Duration::from_millis(200);
+
+/// Why bytes do not simply pass.
+enum Stop {
+    Http,
+    Intercept,
+    Refused(Refusal),
+    /// A peer broke off, or the failure has been reported.
+    Broken,
+}
+
+impl From<io::Error> for Stop {
+    fn from(_: io::Error) -> Self {
+        Self::Broken
+    }
+}
+
+pub async fn serve(context: Arc<Context>, target: Target, client: TcpStream, _slot: Slot) {
+    tune(&client);
+    let client = Arc::new(client);
+    tokio::select! {
+        biased;
+        ended = converse(&context, &target, &client) => {
+            if ended.is_none() {
+                abort(&client);
+            }
+        }
+        // Frees the slot of a client that left while its server says nothing.
+        _ = client.ready(Interest::ERROR) => {}
+    }
+}
+
+/// Passes bytes both ways, unread.
+pub async fn join(client: &TcpStream, server: &TcpStream) {
+    [client, server].into_iter().for_each(tune);
+    let passed = tokio::select! {
+        biased;
+        passed = async { tokio::try_join!(pump(client, server), pump(server, client)) } => passed.is_ok(),
+        _ = client.ready(Interest::ERROR) => false,
+    };
+    if !passed {
+        [client, server].into_iter().for_each(abort);
+    }
+}
+
+/// `None` if the client must not take the end for a clean one.
+async fn converse(context: &Arc<Context>, target: &Target, client: &Arc<TcpStream>) -> Option<()> {
+    let mut opening = Opening::new(target);
+    let mut server = None;
+    let stop = match pass(context, target, client, &mut opening, &mut server).await {
+        Ok(()) => return Some(()),
+        Err(stop) => stop,
+    };
+    let replay = Replay::new(opening.take_unsent(), client.clone());
+    match stop {
+        Stop::Http => return Box::pin(http::plain(context, target, replay, server)).await,
+        Stop::Intercept => return Box::pin(http::intercept(context, target, replay, server)).await,
+        Stop::Refused(refusal) => context.refuse(&target.host, target.port, refusal),
+        Stop::Broken => server.iter().for_each(abort),
+    }
+    None
+}
+
+async fn pass(
+    context: &Context,
+    target: &Target,
+    client: &TcpStream,
+    opening: &mut Opening<'_>,
+    server: &mut Option<TcpStream>,
+) -> Result<(), Stop> {
+    let passes = |protocol| match protocol {
+        Protocol::Http => Err(Stop::Http),
+        Protocol::Tls if context.credentials.of(target).is_some() => Err(Stop::Intercept),
+        Protocol::Tls | Protocol::Other => Ok(true),
+        Protocol::Unknown => Ok(false),
+    };
+    let is_judged = client_speaks_first(context, target, client).await && passes(opening.read(client, None).await?)?;
+    let server = &*server.insert(dial(context, target).await.ok_or(Stop::Broken)?);
+    let outward = async {
+        if !is_judged {
+            passes(opening.read(client, Some(server)).await?)?;
+        }
+        write_all(server, &opening.take_unsent()).await?;
+        Ok::<_, Stop>(pump(client, server).await?)
+    };
+    tokio::try_join!(outward, async { Ok(pump(server, client).await?) }).map(drop)
+}
+
+/// Waiting for the client means that a refused opening causes no traffic outside, and that a proxy
+/// can be chosen by protocol. On other ports the server may have to greet first.
+async fn client_speaks_first(context: &Context, target: &Target, client: &TcpStream) -> bool {
+    match target.port {
+        80 => true,
+        port if WEB_PORTS.contains(&port) || has_proxy(context, target) => {
+            timeout(CLIENT_FIRST, client.peek(&mut [0])).await.is_ok()
+        }
+        _ => false,
+    }
+}

@@ -1,0 +1,77 @@
+//! What is checked and changed in each HTTP request.
+
+use anyhow::Result;
+use hyper::header::{HOST, HeaderMap, HeaderValue, PROXY_AUTHORIZATION, UPGRADE};
+use hyper::{Method, Request, Uri};
+use palisade_policy::network::{Host, Refusal};
+
+use crate::context::Target;
+use crate::event::printable;
+use crate::outside::Proxy;
+
+/// Headers by which frameworks let a request claim another method.
+const METHOD_OVERRIDES: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
+
+pub fn other_name(kind: &str, name: &[u8], dialled: &Host) -> Refusal {
+    Refusal {
+        reason: format!("the {kind} \"{}\" is not {dialled}, which the connection was made to", printable(name)),
+        hint: "Connect to each host by its own name.".into(),
+    }
+}
+
+pub fn check<B>(request: &Request<B>, target: &Target) -> Result<(), Refusal> {
+    if request.method() == Method::CONNECT {
+        let reason = "a CONNECT request would open a tunnel to another host".into();
+        return Err(Refusal { reason, hint: "Connect directly: no proxy setting is needed here.".into() });
+    }
+    let in_headers = request.headers().get_all(HOST).into_iter().map(HeaderValue::as_bytes);
+    let in_line = request.uri().authority().map(|authority| authority.as_str().as_bytes());
+    let is_target = |name: &[u8]| match str::from_utf8(name).map(Host::with_port) {
+        Ok(Ok((host, port))) => host == target.host && port.is_none_or(|port| port == target.port),
+        _ => false,
+    };
+    match in_headers.chain(in_line).find(|name| !is_target(name)) {
+        Some(name) => Err(other_name("HTTP host", name, &target.host)),
+        None => Ok(()),
+    }
+}
+
+/// Puts a checked request in the form that its next hop takes.
+pub fn address<B>(request: &mut Request<B>, target: &Target, proxy: Option<&Proxy>) -> Result<()> {
+    let authority = match target.port {
+        80 => target.host.to_string(),
+        port => format!("{}:{port}", target.host),
+    };
+    let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
+    *request.uri_mut() = match proxy {
+        Some(_) => Uri::try_from(format!("http://{authority}/{}", path.strip_prefix(['/', '*']).unwrap_or(path)))?,
+        None if path.starts_with(['/', '*']) => Uri::try_from(path)?,
+        None => Uri::try_from(format!("/{path}"))?,
+    };
+    let headers = request.headers_mut();
+    headers.entry(HOST).or_insert(authority.try_into()?);
+    if let Some(login) = proxy.and_then(|proxy| proxy.authorization.as_ref()) {
+        headers.insert(PROXY_AUTHORIZATION, login.try_into()?);
+    }
+    // After a switch to HTTP/2, later requests could name any host. Clients carry on without it.
+    if headers
+        .get_all(UPGRADE)
+        .iter()
+        .any(|value| value.as_bytes().to_ascii_lowercase().windows(2).any(|two| two == b"h2"))
+    {
+        headers.remove(UPGRADE);
+    }
+    Ok(())
+}
+
+/// Replaces any header of the same name. A TRACE gets none, because its answer repeats the request.
+pub fn add_credentials<B>(request: &mut Request<B>, credentials: &HeaderMap) {
+    let claimed = METHOD_OVERRIDES.iter().flat_map(|name| request.headers().get_all(*name)).map(HeaderValue::as_bytes);
+    let mut methods = claimed.chain([request.method().as_str().as_bytes()]);
+    let is_echoed =
+        methods.any(|method| method.eq_ignore_ascii_case(b"TRACE") || method.eq_ignore_ascii_case(b"TRACK"));
+    drop(methods);
+    if !is_echoed {
+        request.headers_mut().extend(credentials.clone());
+    }
+}
