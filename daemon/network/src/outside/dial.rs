@@ -18,6 +18,8 @@ use crate::relay;
 const PATIENCE: Duration = Duration::from_secs(30);
 /// How long one address has to itself before the next is tried as well.
 const HEAD_START: Duration = Duration::from_millis(250);
+/// Behind a proxy, the host's own name server may never answer for outside names.
+const SECOND_OPINION: Duration = Duration::from_secs(2);
 const MOST_ADDRESSES: usize = 8;
 
 enum Failure {
@@ -78,7 +80,7 @@ async fn route(context: &Context, target: &Target, traffic: Traffic) -> Result<(
     // The proxy picks the address, and often only the proxy can resolve the name. What this host
     // does know of the name must still be public.
     if !target.is_named_exactly()
-        && let Ok(found) = look_up(context, &target.host).await
+        && let Ok(Ok(found)) = timeout(SECOND_OPINION, look_up(context, &target.host)).await
         && let Some(address) = found.into_iter().find(|address| !target.admits(*address))
     {
         return Err(Failure::NotPublic(address));
