@@ -53,8 +53,8 @@ fn main() -> ExitCode {
     println!("connection and first answer: {ours:.0?}, direct {bare:.0?}, added {added:.0?} (target 1ms)");
     is_met &= added <= Duration::from_millis(1);
 
-    let (bare, ours) = (all_at_once(direct(ECHO)), jail.enter(|| all_at_once(through)));
-    println!("{AT_ONCE} connections at once, all answered: {ours:.0?}, direct {bare:.0?}");
+    let ours = jail.enter(|| all_at_once(through));
+    println!("{AT_ONCE} connections at once, all answered: {ours:.0?}");
     if is_met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 

@@ -36,7 +36,9 @@ fn curl_works_even_with_a_clean_environment() {
 #[test]
 fn node_fetch_works() {
     fetches(
-        "node -e '(async () => { for (const u of process.argv.slice(1)) console.log(await (await fetch(u)).text()) })()'",
+        "node -e '(async () => {
+            for (const url of process.argv.slice(1)) console.log(await (await fetch(url)).text())
+        })()'",
     );
 }
 

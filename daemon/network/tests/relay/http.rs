@@ -38,6 +38,18 @@ fn every_request_on_a_kept_connection_must_name_the_host_dialled() {
 }
 
 #[test]
+fn a_body_reaches_the_server_with_one_length_so_it_cannot_hide_a_request() {
+    isolated(|| {
+        let (server, jail) = (servers::http("127.0.0.1:80", None, hello), Jail::new(allowing(&["app.test"])));
+        let hidden = "GET / HTTP/1.1\r\nHost: other.test\r\n\r\n";
+        let head = "POST / HTTP/1.1\r\nHost: app.test\r\nContent-Length: 4\r\nTransfer-Encoding: chunked";
+        jail.exchange("app.test:80", format!("{head}\r\n\r\n{:x}\r\n{hidden}\r\n0\r\n\r\n", hidden.len()).as_bytes());
+        let seen: Vec<_> = server.requests().into_iter().map(|it| (it.header("content-length"), it.body)).collect();
+        assert_eq!(seen, [(String::new(), hidden.into())]);
+    });
+}
+
+#[test]
 fn other_spellings_of_the_right_host_pass() {
     isolated(|| {
         let (server, jail) = (servers::http("127.0.0.1:80", None, hello), Jail::new(allowing(&["app.test"])));

@@ -12,8 +12,7 @@ mod ssh_agent;
 mod streams;
 mod tls;
 
-use std::process::Command;
-use std::{env, thread};
+use std::thread;
 
 /// Runs the calling test again in new user, network and mount namespaces, which stand for the host.
 fn isolated(test: impl FnOnce()) {
@@ -21,8 +20,8 @@ fn isolated(test: impl FnOnce()) {
         return test();
     }
     let name = thread::current().name().expect("a test's thread has its name").to_owned();
-    let mut command: Command = jail::this_program_isolated();
+    let mut command = jail::this_program_isolated();
     let output = command.args(["--exact", &name, "--nocapture"]).output().expect("unshare is installed");
     let said = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success() && said.contains(" 1 passed"), "{:?}: {said}", env::current_exe());
+    assert!(output.status.success() && said.contains(" 1 passed"), "{said}");
 }

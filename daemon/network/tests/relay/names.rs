@@ -141,9 +141,7 @@ fn wildcards_and_the_full_profile_reach_public_addresses_only() {
 #[test]
 fn an_address_is_reached_only_if_it_is_listed_and_only_by_tcp() {
     isolated(|| {
-        host(
-            "ip address add 192.0.2.7 dev lo; ip address add 2001:db8::1 dev lo nodad; ip address add 2001:db8::2 dev lo nodad",
-        );
+        host("ip address add 192.0.2.7 dev lo; for n in 1 2; do ip address add 2001:db8::$n dev lo nodad; done");
         servers::http("[::]:8080", None, hello);
         let mut setup = allowing(&["192.0.2.7:8080", "[2001:db8::1]:8080"]);
         setup.rules.reach = Reach::Public;

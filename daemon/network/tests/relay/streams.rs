@@ -77,6 +77,33 @@ fn a_reset_reaches_the_client_as_a_reset() {
 }
 
 #[test]
+fn a_servers_last_words_reach_a_client_that_is_still_sending() {
+    isolated(|| {
+        servers::tcp("127.0.0.1:7000", |mut stream| {
+            stream.read_exact(&mut [0; 100_000])?;
+            stream.write_all(b"enough")
+        });
+        let jail = Jail::new(allowing(&["app.test:7000"]));
+        let (stream, mut answer) = (jail.connect("app.test:7000"), [0; 6]);
+        io::copy(&mut io::repeat(0).take(1 << 30), &mut &stream).unwrap_err();
+        (&stream).read_exact(&mut answer).unwrap();
+        assert_eq!(&answer, b"enough");
+    });
+}
+
+#[test]
+fn a_client_port_can_be_used_again_at_once() {
+    isolated(|| {
+        servers::tcp("127.0.0.1:7000", |mut stream| stream.write_all(b"bye"));
+        let jail = Jail::new(allowing(&["app.test:7000"]));
+        jail.run("echo 40000 40007 > /proc/sys/net/ipv4/ip_local_port_range");
+        for _ in 0..100 {
+            assert_eq!(io::read_to_string(jail.connect("app.test:7000")).unwrap(), "bye");
+        }
+    });
+}
+
+#[test]
 fn many_clients_may_connect_at_the_same_moment() {
     isolated(|| {
         servers::echo("127.0.0.1:7000");
