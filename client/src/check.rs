@@ -78,8 +78,7 @@ fn batch(agent: &Agent, place: &Place) -> Result<()> {
 
 fn unreadable(rule: &str, reason: String) -> Verdict {
     let hint = r#"Send one UTF-8 JSON object a line, such as {"command": "ls"}."#.into();
-    let findings = vec![Finding { rule: rule.into(), subject: String::new(), reason, hint }];
-    Verdict { decision: Decision::Deny, findings, deferred: Vec::new() }
+    Verdict::refusal(Finding { rule: rule.into(), subject: String::new(), reason, hint })
 }
 
 fn answer(verdict: &Verdict) -> Answer<'_> {

@@ -81,7 +81,7 @@ pub struct SessionArgs {
     /// Keep the working directory and exported variables between commands, in a jail of this name
     #[arg(long, env = "PALISADE_SESSION", value_name = "NAME")]
     pub session: Option<String>,
-    /// Narrow the agent's profile: read-only or edit
+    /// Narrow the agent's profile: read-only, edit or network
     #[arg(long, value_name = "NAME")]
     pub profile: Option<String>,
 }

@@ -3,6 +3,7 @@
 //! One binary plays three parts, from most to least trusted: the [`server`], one [`supervisor`]
 //! for each session, and each jail's [`init`]. `docs/architecture.md` has the picture.
 
+pub mod history;
 pub mod init;
 pub mod kernel;
 pub mod server;

@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::check::Check;
 use crate::file::choose;
+use crate::network::Reach;
 use crate::rules::RuleSet;
-use crate::{Decision, Secrets, Settings, Verdict};
+use crate::{Decision, Finding, Secrets, Settings, Verdict};
 
 /// How much the jail allows, ordered from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -18,15 +19,27 @@ use crate::{Decision, Secrets, Settings, Verdict};
 pub enum Profile {
     ReadOnly,
     Edit,
+    Network,
+    Full,
 }
 
 impl Profile {
-    pub const ALL: [Self; 2] = [Self::ReadOnly, Self::Edit];
+    pub const ALL: [Self; 4] = [Self::ReadOnly, Self::Edit, Self::Network, Self::Full];
+
+    pub fn reach(self) -> Reach {
+        match self {
+            Self::ReadOnly | Self::Edit => Reach::None,
+            Self::Network => Reach::Listed,
+            Self::Full => Reach::Public,
+        }
+    }
 
     pub fn as_str(self) -> &'static str {
         match self {
             Self::ReadOnly => "read-only",
             Self::Edit => "edit",
+            Self::Network => "network",
+            Self::Full => "full",
         }
     }
 }
@@ -113,12 +126,23 @@ impl Agent {
 
     /// Judges a bash script.
     pub fn check_script(&self, script: &[u8], place: &Place) -> Verdict {
-        Check::new(self, place, None).script(script).verdict()
+        self.without_shell().unwrap_or_else(|| Check::new(self, place, None).script(script).verdict())
     }
 
     /// Judges a program that runs without a shell, and whatever it is told to run.
     pub fn check_argv(&self, argv: &[&[u8]], place: &Place) -> Verdict {
-        Check::new(self, place, None).argv(argv).verdict()
+        self.without_shell().unwrap_or_else(|| Check::new(self, place, None).argv(argv).verdict())
+    }
+
+    fn without_shell(&self) -> Option<Verdict> {
+        (!self.settings.shell).then(|| {
+            Verdict::refusal(Finding {
+                rule: "shell".into(),
+                subject: format!("agent {}", self.name),
+                reason: "The policy gives this agent no shell.".into(),
+                hint: "Use the other tools that you have, or ask the operator to set shell = true.".into(),
+            })
+        })
     }
 
     /// Judges one `execve`, and what that very process goes on to be (`python -m pip`). A program

@@ -40,7 +40,7 @@ pub use file::{PolicyError, Source, default_sources, read_sources};
 pub use path::is_agent_setting;
 pub use policy::Policy;
 pub use secrets::{Secrecy, Secrets, is_dependency_tree};
-pub use settings::{Limits, Settings};
+pub use settings::{Limits, Operation, Settings};
 pub use verdict::{Decision, Finding, Verdict};
 
 /// A longer script is refused as `too-large`.

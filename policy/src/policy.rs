@@ -9,12 +9,13 @@ use crate::check::Check;
 use crate::file::{self, DEFAULTS, DEVELOPMENT, Document, unknown};
 use crate::rules::RuleSet;
 use crate::verdict::excerpt;
-use crate::{Agent, Decision, Place, PolicyError, Settings, Source};
+use crate::{Agent, Decision, Operation, Place, PolicyError, Settings, Source};
 
 #[derive(Clone)]
 pub struct Policy {
     agents: BTreeMap<String, Settings>,
     rules: Arc<RuleSet>,
+    operation: Operation,
 }
 
 impl fmt::Debug for Policy {
@@ -35,7 +36,11 @@ impl Policy {
         let mut documents = built_in.map(parse_built_in).collect::<Result<Vec<_>, _>>()?;
         let built_in = documents.len();
         documents.extend(own);
-        let policy = Self { rules: Arc::new(file::compile(&documents, &agents)?), agents };
+        let policy = Self {
+            rules: Arc::new(file::compile(&documents, &agents)?),
+            agents,
+            operation: file::operation(&documents)?,
+        };
         policy.try_examples(&documents, built_in)?;
         Ok(policy)
     }
@@ -47,6 +52,10 @@ impl Policy {
             return Err(PolicyError { file: None, position: None, message });
         };
         Ok(Agent { name: name.into(), settings: Arc::new(settings.clone()), rules: self.rules.clone() })
+    }
+
+    pub fn operation(&self) -> &Operation {
+        &self.operation
     }
 
     pub fn agent_names(&self) -> impl Iterator<Item = &str> {

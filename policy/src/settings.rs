@@ -1,11 +1,29 @@
-//! The keys of one `[agents.NAME]` table.
+//! The keys of a policy that are not rules.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::network::{Reach, Rules};
 use crate::{Decision, Profile};
 
+/// The keys that belong to no one agent.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Operation {
+    /// The users besides the daemon's own who decide on approvals: names or uids.
+    pub approvers: Vec<String>,
+    pub approval_timeout: Duration,
+    /// A program and its arguments, which gets each request for approval as JSON.
+    pub notify: Vec<String>,
+}
+
+impl Default for Operation {
+    fn default() -> Self {
+        Self { approvers: Vec::new(), approval_timeout: Duration::from_secs(15 * 60), notify: Vec::new() }
+    }
+}
+
+/// The keys of one `[agents.NAME]` table.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub profile: Profile,
@@ -19,6 +37,21 @@ pub struct Settings {
     pub env: BTreeMap<String, String>,
     /// More of the caller's variables that carry over.
     pub pass_env: Vec<String>,
+    /// Who may act as this agent, by name or uid, and below which directories. `None` is any.
+    pub users: Option<Vec<String>>,
+    pub workdirs: Option<Vec<PathBuf>>,
+    /// Whether it may run commands at all.
+    pub shell: bool,
+    pub network: Rules,
+}
+
+impl Settings {
+    /// The network's rules for a request that has narrowed the profile to `profile`.
+    pub fn network_for(&self, profile: Profile) -> Rules {
+        // A narrower profile with no hosts to reach has no ports either.
+        let is_offline = profile < self.profile && (profile.reach() == Reach::None || self.network.hosts.is_empty());
+        if is_offline { Rules::default() } else { Rules { reach: profile.reach(), ..self.network.clone() } }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,6 +83,10 @@ impl Default for Settings {
             write_paths: Vec::new(),
             env: BTreeMap::new(),
             pass_env: Vec::new(),
+            users: None,
+            workdirs: None,
+            shell: true,
+            network: Rules::default(),
         }
     }
 }

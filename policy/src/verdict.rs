@@ -53,6 +53,14 @@ pub struct Verdict {
     pub findings: Vec<Finding>,
     /// The ids of the rules that only the gate can decide for this command.
     pub deferred: Vec<String>,
+    /// The reasons to ask that no exec will raise at the gate: a builtin, or a file that is named.
+    pub ahead: Vec<Finding>,
+}
+
+impl Verdict {
+    pub fn refusal(finding: Finding) -> Self {
+        Self { decision: Decision::Deny, findings: vec![finding], deferred: Vec::new(), ahead: Vec::new() }
+    }
 }
 
 /// Gathers a verdict.
@@ -60,6 +68,7 @@ pub struct Verdict {
 pub(crate) struct Findings {
     denied: Vec<Finding>,
     asked: Vec<Finding>,
+    ahead: Vec<Finding>,
     deferred: Vec<String>,
 }
 
@@ -78,6 +87,12 @@ impl Findings {
         }
     }
 
+    pub(crate) fn ask_ahead(&mut self, finding: Finding) {
+        if self.ahead.len() < MAX_FINDINGS {
+            self.ahead.push(finding);
+        }
+    }
+
     pub(crate) fn defer(&mut self, rule: &str) {
         if !self.deferred.iter().any(|id| id == rule) {
             self.deferred.push(rule.into());
@@ -93,7 +108,7 @@ impl Findings {
         self.deferred.retain(|id| !self.denied.iter().any(|finding| finding.rule == *id));
         self.denied.append(&mut self.asked);
         self.denied.truncate(MAX_FINDINGS);
-        Verdict { decision, findings: self.denied, deferred: self.deferred }
+        Verdict { decision, findings: self.denied, deferred: self.deferred, ahead: self.ahead }
     }
 }
 

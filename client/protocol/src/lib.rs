@@ -5,6 +5,7 @@
 mod bytes;
 mod channel;
 mod explain;
+mod operation;
 mod request;
 mod response;
 mod text;
@@ -12,6 +13,7 @@ mod text;
 pub use bytes::Bytes;
 pub use channel::{Channel, Inbox, encode, send_some};
 pub use explain::{Explain, Explanation, PathReport};
+pub use operation::{Approval, AuditPage, AuditQuery, AuditVerdict, Question, RefusedHost};
 pub use request::{Request, Run, Size, Stream, Target};
 pub use response::{Blocked, Decision, ErrorCode, Failure, Job, Outcome, Output, Response, SessionInfo, Status};
 

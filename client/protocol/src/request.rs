@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Bytes, ErrorCode, Explain, Failure, VERSION};
+use crate::{AuditQuery, Bytes, ErrorCode, Explain, Failure, VERSION};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "op", rename_all = "kebab-case")]
@@ -33,6 +33,19 @@ pub enum Request {
         id: String,
     },
     Stop,
+    Approvals,
+    Approve {
+        id: String,
+        /// Also writes an exception, so that this very command is not asked about again.
+        #[serde(default)]
+        always: bool,
+    },
+    Deny {
+        id: String,
+    },
+    RefusedHosts,
+    Audit(AuditQuery),
+    AuditVerify,
 }
 
 /// Which session a request is for.

@@ -6,7 +6,7 @@ use std::path::Path;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
-use crate::{Bytes, Explanation};
+use crate::{Approval, AuditPage, AuditVerdict, Bytes, Explanation, RefusedHost};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "kebab-case")]
@@ -34,6 +34,15 @@ pub enum Response {
     Output {
         output: Bytes,
     },
+    Approvals {
+        approvals: Vec<Approval>,
+    },
+    /// Oldest first.
+    RefusedHosts {
+        hosts: Vec<RefusedHost>,
+    },
+    Audit(AuditPage),
+    AuditVerdict(AuditVerdict),
     Ok,
     Error(Failure),
 }
@@ -157,6 +166,8 @@ pub struct Status {
     pub socket: String,
     pub state: String,
     pub policy: String,
+    /// The number of the policy in force, as `policy history` has it.
+    pub policy_version: u64,
     /// Why the policy files as saved are not in force.
     pub policy_error: Option<String>,
     pub uptime_secs: u64,

@@ -60,6 +60,7 @@ impl Connection {
                 Request::Stop => daemon.stop_for(&caller).await?,
                 // These crossed with their command's result.
                 Request::Signal { .. } | Request::Resize(_) => continue,
+                _ => return Err(bad_request("this daemon does not take that request")),
             };
             if self.client.answer(&answer).await.is_err() {
                 break;

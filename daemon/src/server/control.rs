@@ -33,6 +33,7 @@ impl Daemon {
             socket: self.listener.path.display().to_string(),
             state: self.config.state.display().to_string(),
             policy: self.config.policy.display().to_string(),
+            policy_version: self.policy.borrow().version,
             policy_error: self.policy.borrow().error.clone(),
             uptime_secs: self.started.elapsed().as_secs(),
             sessions: self.visible(caller).map(|session| session.info()).collect(),

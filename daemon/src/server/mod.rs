@@ -78,7 +78,7 @@ pub fn main(mut config: Config, ready: impl FnOnce() -> Result<()>) -> Result<()
         .create(&config.state)
         .with_context(|| format!("cannot make the state directory {:?}; name another with --state", config.state))?;
     config.state = config.state.canonicalize()?;
-    let policy = LivePolicy::load(&config.policy)?;
+    let policy = LivePolicy::load(&config.policy, &config.state)?;
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     LocalSet::new().block_on(&runtime, async {

@@ -6,8 +6,12 @@ use anyhow::Result;
 use palisade_policy::{Policy, Source, read_sources};
 use tracing::{info, warn};
 
+use crate::history;
+
 pub struct LivePolicy {
     path: PathBuf,
+    state: PathBuf,
+    pub version: u64,
     pub policy: Policy,
     pub sources: Vec<Source>,
     /// Why the files as saved are not in force.
@@ -15,10 +19,17 @@ pub struct LivePolicy {
 }
 
 impl LivePolicy {
-    pub fn load(path: &Path) -> Result<Self> {
+    pub fn load(path: &Path, state: &Path) -> Result<Self> {
         let path = std::path::absolute(path)?;
         let sources = read_sources(&path)?;
-        Ok(Self { policy: Policy::new(&sources)?, path, sources, error: None })
+        Ok(Self {
+            policy: Policy::new(&sources)?,
+            version: history::keep(state, &sources)?,
+            state: state.into(),
+            path,
+            sources,
+            error: None,
+        })
     }
 
     /// Returns whether another policy is now in force. A fault keeps the last good one.
@@ -45,7 +56,7 @@ impl LivePolicy {
                 lost.name
             );
         }
-        self.policy = Policy::new(&sources)?;
+        (self.policy, self.version) = (Policy::new(&sources)?, history::keep(&self.state, &sources)?);
         self.sources = sources;
         info!("a new policy is in force");
         Ok(true)

@@ -22,6 +22,15 @@ pub(super) struct Case<'a> {
     named_by: &'a [(usize, usize)],
 }
 
+const BUILTINS: &str = ". : [ alias bg bind break builtin caller cd command compgen complete compopt continue \
+    declare dirs disown echo enable eval exec exit export false fc fg getopts hash help history jobs kill let local \
+    logout mapfile popd printf pushd pwd read readarray readonly return set shift shopt source suspend test times \
+    trap true type typeset ulimit umask unalias unset wait";
+
+fn is_bash_builtin(name: &[u8]) -> bool {
+    BUILTINS.split(' ').any(|builtin| builtin.as_bytes() == name)
+}
+
 fn lean(rule: &Rule) -> Lean {
     if rule.decision == Decision::Allow { Lean::Narrow } else { Lean::Wide }
 }
@@ -122,12 +131,20 @@ impl Check<'_> {
         match holds.min(!self.excepted(&rule.id, case)) {
             Truth::No => {}
             Truth::Unknown => self.findings.defer(&rule.id),
-            Truth::Yes => self.findings.add(rule.decision, || Finding {
-                rule: rule.id.clone(),
-                subject: case.origin.subject(case.argv),
-                reason: rule.reason.clone(),
-                hint: rule.hint.clone(),
-            }),
+            Truth::Yes => {
+                let finding = || Finding {
+                    rule: rule.id.clone(),
+                    subject: case.origin.subject(case.argv),
+                    reason: rule.reason.clone(),
+                    hint: rule.hint.clone(),
+                };
+                self.findings.add(rule.decision, finding);
+                let is_builtin =
+                    || case.origin.in_shell && case.argv.first().is_some_and(|name| is_bash_builtin(&name.text));
+                if rule.decision == Decision::Ask && (!rule.at_gate || !rule.paths.is_empty() || is_builtin()) {
+                    self.findings.ask_ahead(finding());
+                }
+            }
         }
         holds
     }

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
+use std::str::FromStr;
 use std::time::Duration;
 
 use toml::{Spanned, Value};
 
 use super::compile::decision;
+use super::operation::Shared;
 use super::schema::{AgentTable, LimitsTable, Text};
-use super::{Document, PolicyError};
+use super::{Document, PolicyError, unknown};
 use crate::{Limits, Settings};
 
 pub(crate) type Agents = BTreeMap<String, Settings>;
@@ -19,11 +21,19 @@ const MIN_PROCESSES: u64 = 16;
 
 /// A key in a later file replaces the same key in an earlier one.
 pub(crate) fn settings(documents: &[Document]) -> Result<Agents, PolicyError> {
+    let shared = super::operation::shared(documents)?;
     let mut agents = Agents::from([("default".into(), Settings::default())]);
-    for document in documents {
-        for (name, table) in &document.file.agents {
-            document.agent(table, agents.entry(name.clone()).or_default())?;
-        }
+    let tables =
+        || documents.iter().flat_map(|document| document.file.agents.iter().map(move |entry| (document, entry)));
+    for (document, (name, table)) in tables() {
+        let settings = agents.entry(name.get_ref().clone()).or_default();
+        document.agent(table, settings)?;
+        document.network(table, &shared, settings)?;
+    }
+    // Only now is each agent whole. A fault is laid at the last table that has a part of it.
+    for (document, (name, table)) in tables().rev() {
+        let place = table.sandbox_profile.as_ref().unwrap_or(name);
+        agents[name.get_ref()].network.validate().map_err(|fault| document.error(place, fault.to_string()))?;
     }
     Ok(agents)
 }
@@ -40,6 +50,13 @@ impl Document<'_> {
         self.replace_list(&table.read_paths, &mut settings.read_paths, host_path)?;
         self.replace_list(&table.write_paths, &mut settings.write_paths, host_path)?;
         self.replace_list(&table.pass_env, &mut settings.pass_env, variable)?;
+        if table.users.is_some() {
+            self.replace_list(&table.users, settings.users.get_or_insert_default(), account)?;
+        }
+        if table.workdirs.is_some() {
+            self.replace_list(&table.workdirs, settings.workdirs.get_or_insert_default(), host_path)?;
+        }
+        settings.shell = table.shell.unwrap_or(settings.shell);
         for (name, value) in &table.env {
             let checked = |text: &str| match text.contains('\0') {
                 true => Err("a variable cannot hold a NUL".into()),
@@ -47,6 +64,26 @@ impl Document<'_> {
             };
             settings.env.extend([self.convert(value, checked)?]);
         }
+        Ok(())
+    }
+
+    fn network(&self, table: &AgentTable, shared: &Shared, settings: &mut Settings) -> Result<(), PolicyError> {
+        let rules = &mut settings.network;
+        (rules.reach, rules.resolve) = (settings.profile.reach(), shared.resolve.clone());
+        self.replace_list(&table.network, &mut rules.hosts, parsed)?;
+        self.replace_list(&table.credentials, &mut rules.credentials, |name| {
+            let known: Vec<_> = shared.credentials.keys().map(String::as_str).collect();
+            shared.credentials.get(name).cloned().ok_or_else(|| match known.is_empty() {
+                true => "no credential is defined; add a [credentials.NAME] table".into(),
+                false => unknown("credential", name, &known),
+            })
+        })?;
+        for (given, ports) in
+            [(&table.host_ports, &mut rules.host_ports), (&table.publish_ports, &mut rules.publish_ports)]
+        {
+            given.iter().for_each(|given| ports.clone_from(given));
+        }
+        rules.ssh_agent = table.ssh_agent.unwrap_or(rules.ssh_agent);
         Ok(())
     }
 
@@ -117,6 +154,16 @@ pub(super) fn host_path(text: &str) -> Result<PathBuf, String> {
     } else {
         Err("write a path that starts with / or ~/, without `..`".into())
     }
+}
+
+pub(super) fn parsed<T: FromStr<Err: ToString>>(text: &str) -> Result<T, String> {
+    text.parse().map_err(|error: T::Err| error.to_string())
+}
+
+pub(super) fn account(name: &str) -> Result<String, String> {
+    let is_plain = !name.is_empty()
+        && !name.contains(|letter: char| letter.is_whitespace() || letter.is_control() || letter == ':');
+    is_plain.then(|| name.into()).ok_or_else(|| "write a user's name, or a uid in quotes".into())
 }
 
 fn variable(name: &str) -> Result<String, String> {

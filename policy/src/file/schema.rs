@@ -13,7 +13,11 @@ pub(crate) type Words = Option<Text>;
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(crate) struct File {
     pub(crate) version: Option<Spanned<toml::Value>>,
-    pub(crate) agents: BTreeMap<String, AgentTable>,
+    pub(crate) agents: BTreeMap<Text, AgentTable>,
+    pub(crate) approvers: Option<Vec<Text>>,
+    pub(crate) approvals: ApprovalsTable,
+    pub(crate) resolve: BTreeMap<String, Text>,
+    pub(crate) credentials: BTreeMap<String, CredentialTable>,
     pub(crate) rules: Vec<RuleTable>,
     pub(crate) exceptions: Vec<ExceptionTable>,
     pub(crate) secrets: SecretsTable,
@@ -40,6 +44,29 @@ pub(crate) struct AgentTable {
     #[serde(default)]
     pub(crate) env: BTreeMap<String, Text>,
     pub(crate) pass_env: Option<Vec<Text>>,
+    pub(crate) users: Option<Vec<Text>>,
+    pub(crate) workdirs: Option<Vec<Text>>,
+    pub(crate) shell: Option<bool>,
+    pub(crate) network: Option<Vec<Text>>,
+    pub(crate) host_ports: Option<Vec<u16>>,
+    pub(crate) publish_ports: Option<Vec<u16>>,
+    pub(crate) credentials: Option<Vec<Text>>,
+    pub(crate) ssh_agent: Option<bool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "an [approvals] table")]
+pub(crate) struct ApprovalsTable {
+    pub(crate) timeout: Option<Spanned<toml::Value>>,
+    pub(crate) notify: Option<Vec<Text>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as [credentials.forge]")]
+pub(crate) struct CredentialTable {
+    pub(crate) file: Text,
+    pub(crate) hosts: Vec<Text>,
+    pub(crate) header: Text,
 }
 
 #[derive(Default, Deserialize)]

@@ -1,0 +1,70 @@
+//! What an operator's requests are answered with.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Bytes;
+
+/// An exec, or a whole script, that waits for a person.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Approval {
+    pub id: String,
+    pub uid: u32,
+    pub user: String,
+    pub agent: String,
+    /// The ids of its session and its command.
+    pub session: String,
+    pub command: String,
+    pub workdir: String,
+    #[serde(flatten)]
+    pub question: Question,
+    pub waiting_secs: u64,
+    pub expires_in_secs: u64,
+}
+
+/// What the policy asks about. All of it may be the agent's own text.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Question {
+    pub rule: String,
+    pub reason: String,
+    /// The command in short.
+    pub subject: String,
+    pub cwd: String,
+    /// The real file, and all its arguments from the name that the rule knew it by. For a question
+    /// about a whole script, `program` is absent and `argv` is `bash`, `-c` and the script.
+    pub program: Option<String>,
+    pub argv: Vec<Bytes>,
+}
+
+/// A host that the network policy has refused lately.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RefusedHost {
+    pub agent: String,
+    pub host: String,
+    /// Absent if the look-up was refused, before any port was named.
+    pub port: Option<u16>,
+}
+
+/// Asks for a page of the audit log. A caller sees their own records; an approver sees all.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AuditQuery {
+    /// The `cursor` of the page before. Without one, the log is read from its start.
+    pub cursor: Option<String>,
+    /// Without a cursor, start about this many records from the end instead.
+    pub last: Option<usize>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct AuditPage {
+    pub records: Vec<serde_json::Value>,
+    pub cursor: String,
+    /// False at the end of the log. The cursor then gives what is written later.
+    pub more: bool,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct AuditVerdict {
+    pub records: u64,
+    /// Each edit or gap that was found.
+    pub problems: Vec<String>,
+}
