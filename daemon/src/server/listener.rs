@@ -1,9 +1,9 @@
 //! The daemon's socket. A lock beside it says who owns the name, so a stale socket is simply replaced.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -16,11 +16,22 @@ pub struct Listener {
     socket: UnixListener,
     pub path: PathBuf,
     inode: u64,
-    /// `None` once the name is given up.
+    /// `None` if the name is systemd's, or was given up.
     lock: RefCell<Option<File>>,
+    is_withdrawn: Cell<bool>,
+    is_activated: bool,
 }
 
 impl Listener {
+    /// Takes over a socket that systemd listens on.
+    pub fn adopt(socket: OwnedFd) -> Result<Self> {
+        let socket = std::os::unix::net::UnixListener::from(socket);
+        socket.set_nonblocking(true)?;
+        let path = socket.local_addr()?.as_pathname().context("the socket unit must name a path")?.canonicalize()?;
+        let (inode, lock, is_withdrawn) = Default::default();
+        Ok(Self { socket: socket.try_into()?, path, inode, lock, is_withdrawn, is_activated: true })
+    }
+
     pub fn bind(path: &Path, for_everyone: bool) -> Result<Self> {
         Self::try_bind(path, for_everyone).with_context(|| format!("cannot listen on {path:?}"))
     }
@@ -49,11 +60,23 @@ impl Listener {
         let short = Path::new("/proc/self/fd").join(directory.as_raw_fd().to_string()).join(name);
         let socket = UnixListener::bind(if path.as_os_str().len() < 108 { &path } else { &short })?;
         fs::set_permissions(&path, Permissions::from_mode(if for_everyone { 0o666 } else { 0o600 }))?;
-        Ok(Self { socket, inode: fs::metadata(&path)?.ino(), path, lock: Some(lock).into() })
+        Ok(Self {
+            socket,
+            inode: fs::metadata(&path)?.ino(),
+            path,
+            lock: Some(lock).into(),
+            is_withdrawn: false.into(),
+            is_activated: false,
+        })
     }
 
     pub async fn accept(&self) -> io::Result<UnixStream> {
-        self.socket.accept().await?.0.into_std()
+        // Callers wait in systemd's queue for the next daemon. In our own they would wait in vain.
+        let accept = |context: &mut std::task::Context| match self.is_activated && self.is_withdrawn() {
+            true => std::task::Poll::Pending,
+            false => self.socket.poll_accept(context),
+        };
+        std::future::poll_fn(accept).await?.0.into_std()
     }
 
     /// Whether the path still leads here.
@@ -64,12 +87,13 @@ impl Listener {
     /// Frees the name for another daemon. The lock goes first, so that whoever finds the socket
     /// gone can take it.
     pub fn withdraw(&self) {
+        self.is_withdrawn.set(true);
         if self.lock.take().is_some() && self.is_reachable() {
             let _ = fs::remove_file(&self.path);
         }
     }
 
     pub fn is_withdrawn(&self) -> bool {
-        self.lock.borrow().is_none()
+        self.is_withdrawn.get()
     }
 }

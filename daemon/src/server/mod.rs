@@ -11,6 +11,7 @@ mod listener;
 mod policy;
 mod session;
 mod sessions;
+mod systemd;
 mod wire;
 
 use std::cell::{Cell, RefCell};
@@ -35,8 +36,10 @@ use listener::Listener;
 use policy::LivePolicy;
 use sessions::Sessions;
 
-/// How often idle sessions, and an idle daemon, are looked for.
-const HOUSEKEEPING: Duration = Duration::from_secs(2);
+/// How often the policy's files are read, and idle sessions looked for.
+const HOUSEKEEPING: Duration = Duration::from_millis(500);
+/// How long running commands have to finish after SIGTERM.
+const DRAIN: Duration = Duration::from_secs(30);
 /// How long a daemon that was started on demand stays with no session and no caller.
 const IDLE_EXIT: Duration = Duration::from_secs(60);
 /// How long a leaving daemon still answers callers that had already connected.
@@ -66,7 +69,7 @@ struct Daemon {
 
 /// Serves until told to stop. Calls `ready` once the socket accepts.
 pub fn main(mut config: Config, ready: impl FnOnce() -> Result<()>) -> Result<()> {
-    sys::close_inherited_fds()?;
+    let activated = sys::close_inherited_fds_but_listener()?;
     let limit = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
     rustix::process::umask(0o022.into());
@@ -83,7 +86,7 @@ pub fn main(mut config: Config, ready: impl FnOnce() -> Result<()>) -> Result<()
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     LocalSet::new().block_on(&runtime, async {
         let daemon = Rc::new(Daemon {
-            listener: Listener::bind(&config.socket, config.is_shared())?,
+            listener: activated.map_or_else(|| Listener::bind(&config.socket, config.is_shared()), Listener::adopt)?,
             config,
             policy: policy.into(),
             sessions: Sessions::default(),
@@ -111,18 +114,31 @@ impl Daemon {
         let mut hangup = signal(SignalKind::hangup())?;
         spawn_local(Rc::clone(&self).accept());
         ready()?;
-        info!(socket = ?self.config.socket, policy = ?self.config.policy, "listening");
+        systemd::ready();
+        info!(socket = ?self.listener.path, policy = ?self.config.policy, "listening");
 
         let mut housekeeping = interval(HOUSEKEEPING);
         let mut busy_at = Instant::now();
         while !self.listener.is_withdrawn() || self.sessions.live() > 0 {
             tokio::select! {
-                _ = terminate.recv() => self.stop().await,
+                _ = terminate.recv() => {
+                    self.make_way();
+                    let daemon = Rc::clone(&self);
+                    spawn_local(async move {
+                        sleep(DRAIN).await;
+                        daemon.stop().await;
+                    });
+                }
                 _ = interrupt.recv() => self.stop().await,
-                _ = hangup.recv() => self.refresh_policy(),
+                _ = hangup.recv() => {
+                    systemd::reloading();
+                    self.refresh_policy();
+                    systemd::ready();
+                }
                 () = self.leaving.notified() => {}
                 _ = housekeeping.tick() => {
                     self.refresh_policy();
+                    systemd::alive();
                     self.sessions.expire();
                     if self.sessions.live() > 0 || self.quotas.connections() > 0 {
                         busy_at = Instant::now();
@@ -152,6 +168,7 @@ impl Daemon {
 
     /// Gives up the socket, and exits once the running commands have ended.
     fn make_way(&self) {
+        systemd::stopping();
         self.listener.withdraw();
         self.sessions.retire_all();
         self.leaving.notify_one();

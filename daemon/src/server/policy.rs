@@ -1,12 +1,13 @@
 //! The policy in force, following its files.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use palisade_policy::{Policy, Source, read_sources};
 use tracing::{info, warn};
 
-use crate::history;
+use crate::{history, sys};
 
 pub struct LivePolicy {
     path: PathBuf,
@@ -16,6 +17,7 @@ pub struct LivePolicy {
     pub sources: Vec<Source>,
     /// Why the files as saved are not in force.
     pub error: Option<String>,
+    lost: Option<String>,
 }
 
 impl LivePolicy {
@@ -29,13 +31,17 @@ impl LivePolicy {
             path,
             sources,
             error: None,
+            lost: None,
         })
     }
 
     /// Returns whether another policy is now in force. A fault keeps the last good one.
     pub fn refresh(&mut self) -> bool {
         let result = self.reread();
-        let error = result.as_ref().err().map(ToString::to_string);
+        let error = result.as_ref().err().map(|error| format!("{error:#}")).or_else(|| {
+            let lost = self.lost.as_ref()?;
+            Some(format!("{lost} is missing or empty, so its last text holds; to drop that, leave a comment in it or restart the daemon"))
+        });
         if let Some(error) = error.as_ref().filter(|_| error != self.error) {
             warn!(?error, "keeping the last good policy");
         }
@@ -44,21 +50,32 @@ impl LivePolicy {
     }
 
     fn reread(&mut self) -> Result<bool> {
-        let sources = read_sources(&self.path)?;
+        let saved = read_sources(&self.path)?;
+        // A file that is removed or emptied may be one that is being saved, or lost by mistake.
+        // Its last text stays in force, while the other files can still change.
+        let is_lost = |old: &&Source| {
+            !old.text.is_empty() && !saved.iter().any(|new| new.name == old.name && !new.text.is_empty())
+        };
+        let lost: Vec<_> = self.sources.iter().filter(is_lost).cloned().collect();
+        let mut sources: Vec<_> =
+            saved.iter().filter(|new| !lost.iter().any(|old| old.name == new.name)).chain(&lost).cloned().collect();
+        sources.sort_by_key(|source| (self.path != *source.name, source.name.clone()));
+        self.lost = lost.first().map(|source| source.name.clone());
         if sources == self.sources {
             return Ok(false);
         }
-        // Editors remove or empty a file for a moment while they save it.
-        let is_kept = |old: &&Source| sources.iter().any(|new| new.name == old.name && !new.text.is_empty());
-        if let Some(lost) = self.sources.iter().find(|old| !old.text.is_empty() && !is_kept(old)) {
-            anyhow::bail!(
-                "{} is missing or empty; to drop its rules, leave a comment in it or restart the daemon",
-                lost.name
-            );
+
+        // Half a file can be a valid policy, and a laxer one.
+        let is_open = |source: &&Source| File::open(&source.name).is_ok_and(|file| sys::is_being_written(&file));
+        if let Some(open) = saved.iter().filter(|source| !self.sources.contains(source)).find(is_open) {
+            bail!("{} is still open for writing", open.name);
+        }
+        if read_sources(&self.path)? != saved {
+            return Ok(false);
         }
         (self.policy, self.version) = (Policy::new(&sources)?, history::keep(&self.state, &sources)?);
         self.sources = sources;
-        info!("a new policy is in force");
+        info!(version = self.version, "a new policy is in force");
         Ok(true)
     }
 

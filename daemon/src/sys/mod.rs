@@ -9,8 +9,8 @@ pub use mount::{map_owners, restrict_mount};
 pub use net::{loopback_up, peer_groups};
 pub use notify::{Call, Reply, is_waiting, listen, receive_call, reply};
 pub use process::{
-    Fork, close_inherited_fds, fork, landlock_abi, new_user_namespace, reset_child_signal, signal_group, spawn_as_init,
-    terminal_number,
+    Fork, close_inherited_fds, close_inherited_fds_but_listener, fork, is_being_written, landlock_abi,
+    new_user_namespace, reset_child_signal, signal_group, spawn_as_init, terminal_number,
 };
 
 /// A system call's return value as a `Result`.

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 
@@ -69,6 +69,33 @@ pub fn new_user_namespace(map: &str) -> io::Result<File> {
 pub fn close_inherited_fds() -> io::Result<()> {
     // SAFETY: at the start of `main`, nothing in this program owns such a descriptor.
     checked(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) }).map(drop)
+}
+
+/// The same, but for the one socket that systemd may have passed, which it returns.
+pub fn close_inherited_fds_but_listener() -> io::Result<Option<OwnedFd>> {
+    match sd_notify::listen_fds()?.len() {
+        0 => close_inherited_fds().map(|()| None),
+        // SAFETY: at the start of `main`, nothing in this program owns 3 or what is above it.
+        1 => unsafe {
+            checked(libc::syscall(libc::SYS_close_range, 4, u32::MAX, 0)).map(|_| Some(OwnedFd::from_raw_fd(3)))
+        },
+        _ => Err(io::Error::other("systemd passed several sockets; give the socket unit one ListenStream")),
+    }
+}
+
+/// Whether any process has `file` open for writing. The kernel refuses a read lease then. It
+/// answers only the file's owner and root, and otherwise this says no.
+pub fn is_being_written(file: &File) -> bool {
+    const F_SETSIG: libc::c_int = 10;
+    // SAFETY: these take only numbers. A writer that comes while we hold the lease sends a signal,
+    // so that is made one that is ignored by default.
+    let leased = checked(unsafe {
+        libc::fcntl(file.as_raw_fd(), F_SETSIG, libc::SIGURG);
+        libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK)
+    });
+    // NFS gives the same refusal for every file that its server has not delegated.
+    let is_local = rustix::fs::fstatfs(file).is_ok_and(|system| system.f_type != rustix::fs::NFS_SUPER_MAGIC);
+    is_local && leased.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
 }
 
 /// An ignored SIGCHLD survives `execve`, and makes the kernel discard exit statuses.
