@@ -39,6 +39,7 @@ pub use agent::{Agent, Exec, Facts, Place, Profile};
 pub use file::{PolicyError, Source, default_sources, read_sources};
 pub use path::is_agent_setting;
 pub use policy::Policy;
+pub use rules::exact::{exact_exception, quoted};
 pub use secrets::{Secrecy, Secrets, is_dependency_tree};
 pub use settings::{Limits, Operation, Settings};
 pub use verdict::{Decision, Finding, Verdict};

@@ -20,6 +20,14 @@ pub(super) struct Case<'a> {
     pub(super) origin: Origin<'a>,
     /// The numbers of the rules whose `commands` match, in order.
     named_by: &'a [(usize, usize)],
+    /// What is judged is a redirection of the command, and no part of `argv`.
+    is_redirection: bool,
+}
+
+impl Case<'_> {
+    fn is_builtin(&self) -> bool {
+        self.origin.in_shell && self.argv.first().is_some_and(|name| is_bash_builtin(&name.text))
+    }
 }
 
 const BUILTINS: &str = ". : [ alias bg bind break builtin caller cd command compgen complete compopt continue \
@@ -70,14 +78,14 @@ impl Check<'_> {
         let (names, syntax) = rules.programs.identify(argv.first().map_or(&[], |p| base_name(&p.text)));
         let arguments = Arguments::parse(argv.get(1..).unwrap_or_default(), syntax);
         let call = arguments.call(names);
-        judge(self, Case { argv, call, origin, named_by: &rules.rules.matches(call, lean) })
+        judge(self, Case { argv, call, origin, named_by: &rules.rules.matches(call, lean), is_redirection: false })
     }
 
     pub(super) fn judge_redirections(&mut self, argv: &[Arg], files: &[(Access, Arg)], origin: Origin) {
         let files = files.iter().filter(|(_, file)| *file.text != *b"/dev/null");
         if files.clone().next().is_some() {
             self.with_case(argv, origin, |check, case| {
-                let mut met = Vec::new();
+                let (case, mut met) = (Case { is_redirection: true, ..case }, Vec::new());
                 files.for_each(|(access, file)| check.touch(case, *access, file, &mut met));
             });
         }
@@ -95,7 +103,7 @@ impl Check<'_> {
         if decision == Decision::Allow || named == Truth::Yes || case.origin.vouched {
             return;
         }
-        match named.max(self.excepted(UNMATCHED, case)) {
+        match named.max(self.excepted(UNMATCHED, case, !case.is_builtin())) {
             Truth::Yes => {}
             Truth::Unknown => self.findings.defer(UNMATCHED),
             Truth::No => self.findings.add(decision, || Finding {
@@ -107,8 +115,17 @@ impl Check<'_> {
         }
     }
 
-    fn excepted(&self, id: &str, case: Case) -> Truth {
-        best_fit(self.rules.exceptions_to(id, self.agent.name()), case.call).into()
+    /// An `argv` that only may match counts for nothing unless the gate will judge the command again.
+    fn excepted(&self, id: &str, case: Case, meets_gate: bool) -> Truth {
+        let fits = self.rules.exceptions_to(id, self.agent.name()).map(|exception| match &exception.argv {
+            None => best_fit(&exception.commands, case.call),
+            Some(_) if case.is_redirection => Fit::No,
+            Some(exact) => match exact.fit(case.call.names, &case.argv[1..], &self.rules.programs) {
+                Fit::Maybe if !meets_gate => Fit::No,
+                fit => fit,
+            },
+        });
+        fits.map(Truth::from).max().unwrap_or(Truth::No)
     }
 
     /// Applies a rule whose commands and paths match, and says whether it holds for this command.
@@ -128,7 +145,8 @@ impl Check<'_> {
         if holds == Truth::No || rule.decision == Decision::Allow {
             return holds;
         }
-        match holds.min(!self.excepted(&rule.id, case)) {
+        let meets_gate = rule.at_gate && rule.paths.is_empty() && !case.is_builtin();
+        match holds.min(!self.excepted(&rule.id, case, meets_gate)) {
             Truth::No => {}
             Truth::Unknown => self.findings.defer(&rule.id),
             Truth::Yes => {
@@ -139,9 +157,7 @@ impl Check<'_> {
                     hint: rule.hint.clone(),
                 };
                 self.findings.add(rule.decision, finding);
-                let is_builtin =
-                    || case.origin.in_shell && case.argv.first().is_some_and(|name| is_bash_builtin(&name.text));
-                if rule.decision == Decision::Ask && (!rule.at_gate || !rule.paths.is_empty() || is_builtin()) {
+                if rule.decision == Decision::Ask && !meets_gate {
                     self.findings.ask_ahead(finding());
                 }
             }

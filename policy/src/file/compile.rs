@@ -8,6 +8,7 @@ use super::agents::Agents;
 use super::schema::{ConditionTable, ExceptionTable, RuleTable, Text};
 use super::tables::words;
 use super::{Document, PolicyError, choose, unknown};
+use crate::rules::exact::Exact;
 use crate::rules::files::{Access, PathSet};
 use crate::rules::index::Index;
 use crate::rules::pattern::Pattern;
@@ -47,7 +48,7 @@ pub(crate) fn compile(documents: &[Document], agents: &Agents) -> Result<RuleSet
     let mut exceptions = Vec::new();
     for document in documents {
         for table in &document.file.exceptions {
-            exceptions.push(document.exception(table, &ids, agents)?);
+            exceptions.push(document.exception(table, &ids, agents, &programs)?);
         }
     }
     let rules = Index::new(rules);
@@ -175,16 +176,33 @@ impl Document<'_> {
         Ok(Audience(Some(names.collect::<Result<_, _>>()?)))
     }
 
-    fn exception(&self, table: &ExceptionTable, ids: &[&str], agents: &Agents) -> Result<Exception, PolicyError> {
+    fn exception(
+        &self,
+        table: &ExceptionTable,
+        ids: &[&str],
+        agents: &Agents,
+        programs: &Programs,
+    ) -> Result<Exception, PolicyError> {
         let rule = table.rule.get_ref();
         if ids.binary_search(&rule.as_str()).is_err() {
             return Err(self.error(&table.rule, unknown("rule", rule, ids)));
         }
-        if table.commands.is_empty() {
-            return Err(self.error(&table.rule, "this exception lifts nothing; give it `commands`"));
-        }
+        let argv = match (&table.argv, table.commands.is_empty()) {
+            (None, true) => {
+                return Err(self.error(&table.rule, "this exception lifts nothing; give it `commands` or `argv`"));
+            }
+            (Some(argv), false) => {
+                return Err(self.error(argv, "an exception has `commands` or `argv`, not both; write two"));
+            }
+            (None, false) => None,
+            (Some(argv), true) => {
+                let words: Vec<_> = argv.get_ref().iter().map(String::as_bytes).collect();
+                Some(Exact::new(&words, programs).map_err(|message| self.error(argv, message))?)
+            }
+        };
         Ok(Exception {
             rule: rule.clone(),
+            argv,
             commands: self.commands(&table.commands)?,
             agents: self.audience(table.agents.as_ref(), agents)?,
         })

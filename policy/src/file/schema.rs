@@ -128,7 +128,9 @@ pub(crate) struct ExamplesTable {
 #[serde(deny_unknown_fields, expecting = "an [[exceptions]] table")]
 pub(crate) struct ExceptionTable {
     pub(crate) rule: Text,
+    #[serde(default)]
     pub(crate) commands: Vec<Text>,
+    pub(crate) argv: Option<Spanned<Vec<String>>>,
     pub(crate) agents: Option<Spanned<Vec<Text>>>,
 }
 

@@ -1,11 +1,13 @@
 //! A compiled policy: its rules, and what it knows about programs.
 
 pub(crate) mod arguments;
+pub(crate) mod exact;
 pub(crate) mod files;
 pub(crate) mod index;
 pub(crate) mod pattern;
 pub(crate) mod programs;
 
+use self::exact::Exact;
 use self::files::{Access, FileUse, PathSet};
 use self::index::Index;
 use self::pattern::Pattern;
@@ -48,6 +50,7 @@ pub(crate) struct Rule {
 pub(crate) struct Exception {
     pub(crate) rule: String,
     pub(crate) commands: Vec<Pattern>,
+    pub(crate) argv: Option<Exact>,
     pub(crate) agents: Audience,
 }
 
@@ -136,9 +139,8 @@ impl Runs {
 }
 
 impl RuleSet {
-    pub(crate) fn exceptions_to(&self, rule: &str, agent: &str) -> impl Iterator<Item = &Pattern> {
-        let applies = move |e: &&Exception| e.rule == rule && e.agents.includes(agent);
-        self.exceptions.iter().filter(applies).flat_map(|exception| &exception.commands)
+    pub(crate) fn exceptions_to(&self, rule: &str, agent: &str) -> impl Iterator<Item = &Exception> {
+        self.exceptions.iter().filter(move |exception| exception.rule == rule && exception.agents.includes(agent))
     }
 
     pub(crate) fn is_multi_call(&self, name: &[u8]) -> bool {
@@ -157,7 +159,9 @@ impl RuleSet {
             }
             for name in pattern.programs.iter().filter(|name| wildcard::is_literal(name)) {
                 let (names, _) = self.programs.identify(name);
-                if !self.exceptions_to(id, agent).chain(&rule.except).any(|p| p.names(names)) {
+                let is_named = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.names(names));
+                let lifts = |e: &Exception| is_named(&e.commands) || e.argv.as_ref().is_some_and(|a| a.names(names));
+                if !is_named(&rule.except) && !self.exceptions_to(id, agent).any(lifts) {
                     denied.push(String::from_utf8_lossy(name).into_owned());
                 }
             }

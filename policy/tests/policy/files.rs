@@ -80,7 +80,7 @@ fn an_error_gives_the_place_the_cause_and_the_way_out() {
     for (from, to, expected) in [
         ("sandbox_profile", "sandbox_profil", "3:1: unknown key `sandbox_profil`; did you mean `sandbox_profile`?"),
         ("sandbox_profile", "profile", "3:1: unknown key `profile`; did you mean `sandbox_profile`?"),
-        ("sandbox_profile", "network", "3:1: unknown key `network`; expected one of: sandbox_profile, unmatched"),
+        ("sandbox_profile", "colour", "3:1: unknown key `colour`; expected one of: sandbox_profile, unmatched"),
         ("[[rules]]", "[[rule]]", "4:3: unknown key `rule`; did you mean `rules`?"),
         ("[[rules]]", "[rules]", "4:1: this is a list of tables; write its name in double brackets"),
         ("read-only", "readonly", "3:19: unknown profile `readonly`; did you mean `read-only`?"),

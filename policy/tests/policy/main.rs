@@ -3,6 +3,7 @@
 //! The commands in these tests are only ever checked. None is run.
 
 mod destructive;
+mod exact_exceptions;
 mod files;
 mod gate;
 mod installs;
