@@ -1,0 +1,134 @@
+//! What is recorded.
+
+use serde::{Deserialize, Serialize};
+
+/// Who acted, and where. All of it is absent for what the daemon does by itself.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Who {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uid: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workdir: Option<String>,
+}
+
+/// In each, `command` is the id that `run --json` prints.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "kebab-case")]
+pub enum Event {
+    /// Recorded before it runs.
+    Command {
+        command: String,
+        script: String,
+        cwd: Option<String>,
+    },
+    Result {
+        command: String,
+        decision: String,
+        exit_code: i32,
+        timed_out: bool,
+        duration_ms: u64,
+    },
+    /// A request that was turned away or broke.
+    Failure {
+        command: Option<String>,
+        message: String,
+    },
+    Refusal {
+        command: Option<String>,
+        rule: String,
+        subject: String,
+        reason: String,
+    },
+    Connection {
+        host: String,
+        port: u16,
+        address: Option<String>,
+        error: Option<String>,
+    },
+    /// `state` is `asked`, `approved`, `approved-always`, `denied`, `timed-out` or `withdrawn`.
+    Approval {
+        approval: String,
+        command: String,
+        rule: String,
+        subject: String,
+        state: String,
+        by: Option<String>,
+    },
+    /// A version came into force, or a save was rejected.
+    Policy {
+        error: Option<String>,
+    },
+    Session {
+        state: String,
+    },
+    Daemon {
+        state: String,
+    },
+}
+
+/// What the log says of itself when it does not find its end as it was left.
+#[derive(Debug, Serialize)]
+#[serde(tag = "event", rename = "recovery")]
+pub(crate) struct Recovery {
+    pub cause: Cause,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Cause {
+    TornRecord,
+    EndMissing,
+    AnchorMissing,
+}
+
+impl Who {
+    /// A copy with `clean` applied to each text.
+    pub(crate) fn map(&self, clean: impl Fn(&str) -> String) -> Self {
+        let [user, agent, session, workdir] =
+            [&self.user, &self.agent, &self.session, &self.workdir].map(|text| text.as_deref().map(&clean));
+        Self { uid: self.uid, user, agent, session, workdir }
+    }
+}
+
+impl Event {
+    /// A copy with `clean_script` applied to a script, and `clean` to each other text.
+    pub(crate) fn map(&self, clean: impl Fn(&str) -> String, clean_script: impl Fn(&str) -> String) -> Self {
+        let maybe = |text: &Option<String>| text.as_deref().map(&clean);
+        match self {
+            Self::Command { command, script, cwd } => {
+                Self::Command { command: clean(command), script: clean_script(script), cwd: maybe(cwd) }
+            }
+            &Self::Result { ref command, ref decision, exit_code, timed_out, duration_ms } => {
+                Self::Result { command: clean(command), decision: clean(decision), exit_code, timed_out, duration_ms }
+            }
+            Self::Failure { command, message } => Self::Failure { command: maybe(command), message: clean(message) },
+            Self::Refusal { command, rule, subject, reason } => Self::Refusal {
+                command: maybe(command),
+                rule: clean(rule),
+                subject: clean(subject),
+                reason: clean(reason),
+            },
+            Self::Connection { host, port, address, error } => {
+                Self::Connection { host: clean(host), port: *port, address: maybe(address), error: maybe(error) }
+            }
+            Self::Approval { approval, command, rule, subject, state, by } => Self::Approval {
+                approval: clean(approval),
+                command: clean(command),
+                rule: clean(rule),
+                subject: clean(subject),
+                state: clean(state),
+                by: maybe(by),
+            },
+            Self::Policy { error } => Self::Policy { error: maybe(error) },
+            Self::Session { state } => Self::Session { state: clean(state) },
+            Self::Daemon { state } => Self::Daemon { state: clean(state) },
+        }
+    }
+}

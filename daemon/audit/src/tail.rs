@@ -1,0 +1,141 @@
+//! The end of the log: finding it, mending it and adding to it. The caller holds the lock.
+
+use std::fs::{self, File, Metadata};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use crate::anchor::Anchor;
+use crate::event::{Cause, Recovery};
+use crate::files;
+use crate::record::{Link, Seal};
+
+/// An open file that can tell whether its name still leads to it.
+pub struct Held {
+    pub file: File,
+    path: PathBuf,
+    identity: (u64, u64),
+}
+
+impl Held {
+    pub fn open(path: PathBuf, append: bool) -> io::Result<Self> {
+        let file = File::options().read(true).write(true).append(append).create(true).mode(0o600).open(&path)?;
+        Ok(Self { identity: identity(&file.metadata()?), file, path })
+    }
+
+    /// Its length, unless it has been removed or replaced.
+    pub fn length_in_place(&self) -> Option<u64> {
+        fs::metadata(&self.path).ok().filter(|found| identity(found) == self.identity).map(|found| found.len())
+    }
+}
+
+fn identity(metadata: &Metadata) -> (u64, u64) {
+    (metadata.dev(), metadata.ino())
+}
+
+pub struct Tail {
+    newest: Held,
+    pub length: u64,
+    pub anchor: Anchor,
+}
+
+impl Tail {
+    /// Finds where the chain goes on, and adds to `repairs` what was amiss. `remembered` is what
+    /// this process last wrote, which outlasts even the directory.
+    pub fn find(
+        directory: &Path,
+        stored: Option<Anchor>,
+        remembered: Option<Anchor>,
+        repairs: &mut Vec<Recovery>,
+    ) -> io::Result<Self> {
+        let firsts = files::list(directory)?;
+        let expected = stored.into_iter().chain(remembered).max_by_key(|anchor| anchor.last.id);
+        let mut anchor = expected.unwrap_or(Anchor { first: firsts.first().copied().unwrap_or(1), last: Link::START });
+        let newest = firsts.last().copied().unwrap_or(anchor.last.next_id());
+        let newest = Held::open(directory.join(files::name(newest)), true)?;
+        let mut note = |cause, message| repairs.push(Recovery { cause, message });
+
+        let (length, torn) = cut_torn_line(&newest.file)?;
+        if torn > 0 {
+            note(Cause::TornRecord, format!("dropped {torn} bytes of a record that was not written to its end"));
+        }
+        let found = last_link(directory, &firsts)?;
+        if expected.is_none() && (found != Link::START || length > 0) {
+            note(Cause::AnchorMissing, "the anchor was gone, so the log may have been longer".into());
+        }
+        // A crash comes between a record and its anchor. After a power cut either may be ahead.
+        if found.id > anchor.last.id || (torn > 0 && found.next_id() == anchor.last.id) {
+            anchor.last = found;
+        } else if found != anchor.last {
+            // Going on from the anchor leaves the gap in the chain, where `verify` finds it.
+            note(Cause::EndMissing, format!("the log no longer ended with record {}", anchor.last.id));
+        }
+        Ok(Self { newest, length, anchor })
+    }
+
+    /// Whether nobody else has written, rotated, removed or replaced anything.
+    pub fn is_current(&self, stored: Option<Anchor>) -> bool {
+        stored == Some(self.anchor) && self.newest.length_in_place() == Some(self.length)
+    }
+
+    /// Adds a line and moves the anchor to it, or does neither.
+    pub fn push(&mut self, line: &[u8], link: Link, anchor_file: &File) -> io::Result<()> {
+        let anchor = Anchor { last: link, ..self.anchor };
+        if let Err(error) = self.newest.file.write_all(line).and_then(|()| anchor.write(anchor_file)) {
+            // If this fails too, the length is not the one expected, and the next append mends it.
+            let _ = self.newest.file.set_len(self.length);
+            return Err(error);
+        }
+        (self.anchor, self.length) = (anchor, self.length + line.len() as u64);
+        Ok(())
+    }
+
+    /// Starts a new file, and drops all but `keep` of the old ones.
+    pub fn rotate(&mut self, directory: &Path, keep: usize, anchor_file: &File) -> io::Result<()> {
+        let old = files::list(directory)?;
+        let (dropped, kept) = old.split_at(old.len().saturating_sub(keep.max(1)));
+        if let (Some(_), Some(&first)) = (dropped.first(), kept.first()) {
+            // The anchor goes first, so that a crash leaves a spare file rather than a gap.
+            self.anchor.first = first;
+            self.anchor.write(anchor_file)?;
+        }
+        for &first in dropped {
+            files::if_present(fs::remove_file(directory.join(files::name(first))))?;
+        }
+        self.newest = Held::open(directory.join(files::name(self.anchor.last.next_id())), true)?;
+        self.length = self.newest.file.metadata()?.len();
+        Ok(())
+    }
+}
+
+/// Removes what follows the last newline. Returns how many bytes are left, and how many went.
+fn cut_torn_line(file: &File) -> io::Result<(u64, u64)> {
+    let length = file.metadata()?.len();
+    let mut end = length;
+    while end > 0 {
+        match files::line_before(file, end)? {
+            line if line.ends_with(b"\n") => break,
+            line => end -= line.len() as u64,
+        }
+    }
+    if end < length {
+        file.set_len(end)?;
+    }
+    Ok((end, length - end))
+}
+
+/// The last record. Just after a rotation it is not in the newest file.
+fn last_link(directory: &Path, firsts: &[u64]) -> io::Result<Link> {
+    for &first in firsts.iter().rev() {
+        let file = File::open(directory.join(files::name(first)))?;
+        let mut end = file.metadata()?.len();
+        while end > 0 {
+            let line = files::line_before(&file, end)?;
+            match Seal::read(&line).filter(|seal| seal.is_intact) {
+                Some(seal) => return Ok(seal.link),
+                None => end -= line.len() as u64,
+            }
+        }
+    }
+    Ok(Link::START)
+}

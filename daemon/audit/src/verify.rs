@@ -1,0 +1,127 @@
+//! Checking the chain from end to end.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read, Take};
+use std::path::Path;
+
+use palisade_protocol::AuditVerdict;
+
+use crate::anchor::{self, Anchor};
+use crate::event::Cause;
+use crate::files;
+use crate::record::{Link, Seal};
+
+const MAX_PROBLEMS: usize = 100;
+
+/// Reads the whole log, as it is at the call. Daemons may go on writing meanwhile.
+pub fn verify(state: &Path) -> io::Result<AuditVerdict> {
+    let directory = files::directory(state);
+    check(&directory).map_err(|error| files::explain("verify", &directory, error))
+}
+
+fn check(directory: &Path) -> io::Result<AuditVerdict> {
+    let Snapshot { anchor, parts } = Snapshot::take(directory)?;
+    let mut walk = Walk { anchor, previous: None, verdict: AuditVerdict::default() };
+    if anchor.is_none() && !parts.is_empty() {
+        walk.report("the anchor is missing or damaged, so either end of the log may have been cut off".into());
+    }
+    let mut line = Vec::new();
+    for (first, part) in parts {
+        let (mut reader, mut number) = (BufReader::with_capacity(64 << 10, part), 0);
+        while files::read_line(&mut reader, &mut line)? {
+            number += 1;
+            for problem in walk.step(&line) {
+                walk.report(format!("{}:{number}: {problem}", files::name(first)));
+            }
+        }
+    }
+    let reached = walk.previous.map_or(0, |link| link.id);
+    if let Some(Anchor { last, .. }) = anchor.filter(|anchor| anchor.last.id > reached) {
+        walk.report(format!("the end is cut off: {}", missing(reached + 1, last.id)));
+    }
+    Ok(walk.verdict)
+}
+
+/// The anchor and the files, at one moment between appends.
+struct Snapshot {
+    anchor: Option<Anchor>,
+    parts: Vec<(u64, Take<File>)>,
+}
+
+impl Snapshot {
+    fn take(directory: &Path) -> io::Result<Self> {
+        let lock = files::if_present(File::open(directory.join(anchor::NAME)))?;
+        let mut snapshot = Self { anchor: None, parts: Vec::new() };
+        if let Some(file) = &lock {
+            files::lock(|| file.try_lock_shared())?;
+            snapshot.anchor = Anchor::read(file)?;
+        }
+        for first in files::list(directory)? {
+            let file = File::open(directory.join(files::name(first)))?;
+            let length = file.metadata()?.len();
+            snapshot.parts.push((first, file.take(length)));
+        }
+        // Closing is not enough if another thread has forked meanwhile.
+        lock.as_ref().map(File::unlock).transpose()?;
+        Ok(snapshot)
+    }
+}
+
+struct Walk {
+    anchor: Option<Anchor>,
+    previous: Option<Link>,
+    verdict: AuditVerdict,
+}
+
+impl Walk {
+    fn step(&mut self, line: &[u8]) -> Vec<String> {
+        let Some(seal) = Seal::read(line) else {
+            let torn = "the record is torn; a daemon mends the last one when it starts";
+            return vec![if line.ends_with(b"\n") { "this line is not a record" } else { torn }.into()];
+        };
+        self.verdict.records += 1;
+        let id = seal.link.id;
+        let mut problems = Vec::from_iter(self.misplacement(&seal));
+        if !seal.is_intact {
+            problems.push(format!("record {id} has been edited"));
+        }
+        if self.anchor.is_some_and(|anchor| anchor.last.id == id && anchor.last != seal.link) {
+            problems.push(format!("record {id} is not the one that the anchor names"));
+        }
+        if seal.recovery == Some(Cause::AnchorMissing) {
+            problems.push(format!("the anchor was lost before record {id}, so records may have been cut off"));
+        }
+        if self.previous.is_none_or(|previous| previous.id < id) {
+            self.previous = Some(seal.link);
+        }
+        problems
+    }
+
+    fn misplacement(&self, seal: &Seal) -> Option<String> {
+        let id = seal.link.id;
+        let Some(previous) = self.previous else {
+            let first = self.anchor?.first;
+            return (id > first).then(|| format!("{}, and not through retention", missing(first, id - 1)));
+        };
+        if id <= previous.id {
+            Some(format!("record {id} comes after record {}: it was inserted or moved", previous.id))
+        } else if id > previous.next_id() {
+            Some(missing(previous.next_id(), id - 1))
+        } else {
+            let broken = || format!("record {id} does not follow from record {}: one was replaced", previous.id);
+            (seal.previous != previous.hash).then(broken)
+        }
+    }
+
+    fn report(&mut self, problem: String) {
+        match self.verdict.problems.len() {
+            ..MAX_PROBLEMS => self.verdict.problems.push(problem),
+            MAX_PROBLEMS => self.verdict.problems.push("further problems are not listed".into()),
+            _ => {}
+        }
+    }
+}
+
+fn missing(from: u64, to: u64) -> String {
+    if from == to { format!("record {from} is missing") } else { format!("records {from} to {to} are missing") }
+}
