@@ -84,11 +84,7 @@ fn unreadable(rule: &str, reason: String) -> Verdict {
 fn answer(verdict: &Verdict) -> Answer<'_> {
     let first = verdict.findings.first();
     Answer {
-        decision: match verdict.decision {
-            Decision::Allow => "allow",
-            Decision::Ask => "ask",
-            Decision::Deny => "deny",
-        },
+        decision: verdict.decision.as_str(),
         rule: first.map(|finding| &*finding.rule),
         subject: first.map(|finding| &*finding.subject),
         reason: first.map(|finding| &*finding.reason),

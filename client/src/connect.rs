@@ -1,5 +1,6 @@
 //! Reaching a daemon, and starting the user's own if there is none.
 
+use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::BorrowedFd;
@@ -9,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, anyhow, bail};
+use palisade_daemon::Upstream;
 use palisade_protocol::{Channel, ErrorCode, Failure, Request, Response, Target};
 
 use crate::cli::{Locations, SessionArgs};
@@ -100,6 +102,11 @@ pub fn unexpected(answer: &Response) -> anyhow::Error {
     anyhow!("the daemon answered {answer:?}; upgrade it")
 }
 
+/// All of our environment that a daemon we start gets.
+fn inherited() -> impl Iterator<Item = (&'static str, OsString)> {
+    Upstream::VARIABLES.iter().chain(&["HOME"]).filter_map(|&name| Some((name, std::env::var_os(name)?)))
+}
+
 fn lock(state: &Path) -> io::Result<File> {
     DirBuilder::new().recursive(true).mode(0o700).create(state)?;
     let file = File::options().append(true).create(true).open(state.join("start.lock"))?;
@@ -119,6 +126,7 @@ fn start(locations: &Locations, state: &Path) -> Result<()> {
         .arg("--socket")
         .arg(locations.own_socket()?);
     command.env_clear().current_dir("/").stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
+    command.envs(inherited());
     let mut daemon = command.spawn().context("cannot start the daemon")?;
     let mut complaint = String::new();
     daemon.stderr.take().context("no pipe to the daemon")?.read_to_string(&mut complaint)?;

@@ -16,7 +16,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use palisade_protocol::EXIT_FAILED;
+use palisade_protocol::{EXIT_FAILED, EXIT_REFUSED, ErrorCode, Failure};
 
 use cli::{Cli, Command};
 
@@ -32,7 +32,8 @@ fn main() -> ExitCode {
     let json = cli.json;
     let status = dispatch(cli).unwrap_or_else(|error| {
         print::failure(&error, json);
-        EXIT_FAILED
+        let is_refusal = error.downcast_ref::<Failure>().is_some_and(|failure| failure.code == ErrorCode::Forbidden);
+        if is_refusal { EXIT_REFUSED } else { EXIT_FAILED }
     });
     ExitCode::from(status as u8)
 }

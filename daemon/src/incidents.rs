@@ -1,20 +1,27 @@
-//! What befalls a session as a whole, such as a limit that is met. No one process is to blame, so
-//! every command that is running at the time is told.
+//! What befalls a session as a whole, such as a limit that is met or a host that is refused. No one
+//! process is known to be the cause, so every command that is running at the time is told.
 
 use std::collections::VecDeque;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use palisade_policy::Finding;
 
+use crate::lock;
+use crate::outbox::Outbox;
+
 const KEPT: usize = 64;
 
+/// Something that a command's caller is told.
 #[derive(Clone, PartialEq)]
 pub enum Incident {
     Refusal(Finding),
+    Note(String),
 }
 
-#[derive(Default)]
-pub struct Incidents(Mutex<Log>);
+pub struct Incidents {
+    log: Mutex<Log>,
+    outbox: Arc<Outbox>,
+}
 
 #[derive(Default)]
 struct Log {
@@ -23,12 +30,18 @@ struct Log {
 }
 
 impl Incidents {
+    pub fn new(outbox: Arc<Outbox>) -> Self {
+        Self { log: Mutex::default(), outbox }
+    }
+
+    /// Adds a refusal, here and to the audit log.
     pub fn refusal(&self, finding: Finding) {
+        self.outbox.refusal(None, &finding);
         self.add(Incident::Refusal(finding));
     }
 
     pub fn add(&self, incident: Incident) {
-        let log = &mut *crate::lock(&self.0);
+        let log = &mut *lock(&self.log);
         log.count += 1;
         log.latest.retain(|(_, earlier)| *earlier != incident);
         log.latest.push_back((log.count, incident));
@@ -39,12 +52,12 @@ impl Incidents {
 
     /// A mark for [`Self::since`].
     pub fn now(&self) -> u64 {
-        crate::lock(&self.0).count
+        lock(&self.log).count
     }
 
     /// Returns the incidents after `mark`, and moves it past them.
     pub fn since(&self, mark: &mut u64) -> Vec<Incident> {
-        let log = crate::lock(&self.0);
+        let log = lock(&self.log);
         let seen = std::mem::replace(mark, log.count);
         log.latest.iter().filter(|(number, _)| *number > seen).map(|(_, incident)| incident.clone()).collect()
     }

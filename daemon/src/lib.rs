@@ -15,11 +15,14 @@ mod incidents;
 mod jail;
 mod limits;
 mod messages;
+mod outbox;
 mod paths;
 #[allow(unsafe_code)]
 mod sys;
 mod toolchains;
 mod wait;
+
+pub use palisade_network::Upstream;
 
 use std::fs::File;
 use std::io;

@@ -4,11 +4,12 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use palisade_policy::{Profile, Source};
-use palisade_protocol::{Bytes, Explain, Failure, Run, Size};
+use palisade_network::Upstream;
+use palisade_policy::{Finding, Profile, Source};
+use palisade_protocol::{Bytes, Explain, Failure, Question, Run, Size};
 use serde::{Deserialize, Serialize};
 
-pub const SESSION_ENDED: &str = "the session ended while the command ran; check what it did, then run it again";
+pub const SESSION_ENDED: &str = "the session ended while the command ran: it was closed, or the policy changed its jail; check what it did, then run it again";
 
 /// Who is calling, as the kernel reports it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -25,23 +26,64 @@ pub struct SessionKey {
     pub agent: String,
     pub workdir: Bytes,
     pub name: Option<String>,
-    pub profile: Profile,
+    /// The profile that the request asked for, if that is less than the agent's.
+    pub narrowed: Option<Profile>,
     /// The caller's `HOME`, and other variables that the jail is built from.
     pub locations: BTreeMap<String, PathBuf>,
 }
 
-/// The daemon's first message to a supervisor.
+/// The daemon's first message to a supervisor. Comes with the socket for [`Notice`]s.
 #[derive(Serialize, Deserialize)]
 pub struct Open {
     pub id: String,
     pub key: SessionKey,
-    pub policy: Vec<Source>,
-    /// The daemon's socket, state and policy, which no jail may reach.
-    pub reserved: Vec<Bytes>,
+    pub terms: Terms,
+    pub upstream: Upstream,
     /// The soft limit on open files that the daemon was started with.
     pub open_files: Option<u64>,
     /// How many files of the session's cgroup come with the message.
     pub cgroup_files: usize,
+}
+
+/// What the policy in force means for one session.
+#[derive(Serialize, Deserialize)]
+pub struct Terms {
+    pub sources: Vec<Source>,
+    pub profile: Profile,
+    /// The daemon's socket, state, policy and credentials, which no jail may reach.
+    pub reserved: Vec<Bytes>,
+    /// The agent's credentials, by name.
+    pub tokens: BTreeMap<String, Vec<u8>>,
+}
+
+/// Supervisor to daemon, at any time.
+#[derive(Serialize, Deserialize)]
+pub enum Notice {
+    Refusal {
+        command: Option<String>,
+        finding: Finding,
+    },
+    Network(palisade_network::Event),
+    /// Comes with the socket for its [`Answer`]s. Closing that withdraws it.
+    Ask {
+        command: String,
+        question: Question,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Answer {
+    /// It is on the list, under this id.
+    Waiting(String),
+    Approved,
+    /// Why, as the end of a sentence.
+    Refused(String),
+}
+
+impl Answer {
+    pub fn id(&self) -> Option<&str> {
+        if let Self::Waiting(id) = self { Some(id) } else { None }
+    }
 }
 
 /// A supervisor's answer to each stage of opening.
@@ -60,14 +102,22 @@ pub enum ToSupervisor {
 /// lane ends its command.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    Run { id: String, run: Box<Run> },
+    Run {
+        id: String,
+        run: Box<Run>,
+    },
     Signal(i32),
     Resize(Size),
     Explain(Box<Explain>),
+    /// An error says that the jail does not fit them.
+    Terms(Box<Terms>),
     ListJobs,
     EndJob(String),
     JobOutput(String),
-    Detach { id: String, count: usize },
+    Detach {
+        id: String,
+        count: usize,
+    },
 }
 
 /// Supervisor to init.

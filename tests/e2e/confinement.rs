@@ -59,7 +59,7 @@ fn the_read_only_profile_changes_nothing_in_the_workdir() {
     for probe in ["echo x >> f", "touch g", "chmod 600 f", "truncate -s 0 f", "mv f h"] {
         lab.assert_stopped(probe);
     }
-    lab.cli(&["run", "--profile", "edit", "-c", "true"]).fails(125, &["narrow"]);
+    lab.cli(&["run", "--profile", "edit", "-c", "true"]).fails(126, &["narrow"]);
 }
 
 #[test]

@@ -70,6 +70,7 @@ impl Lab {
         let mut command = Command::new(program.as_ref());
         command.env_clear().env("HOME", &self.home).env("PATH", "/usr/local/bin:/usr/bin:/bin").env("LANG", "C.UTF-8");
         command.env("PALISADE_POLICY", self.policy_path()).env("TOP", &self.top).env("PALISADE", binary());
+        command.env("SSL_CERT_FILE", self.top.join("authority.pem"));
         if self.has_root_daemon() {
             command.env("PALISADE_SOCKET", self.socket());
         }
@@ -189,6 +190,16 @@ impl Lab {
         self.cli(&["status", "--json"]).json()
     }
 
+    /// The lines that a listing prints with `--json`.
+    pub fn list(&self, what: &str) -> Vec<Value> {
+        self.cli(&[what, "--json"]).ok().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// Sends a request as whoever decides on approvals: root, if the daemon is root's.
+    pub fn as_operator(&self, request: Value) -> Value {
+        if self.has_root_daemon() { as_root(|| self.send(request)) } else { self.send(request) }
+    }
+
     /// A bare connection to the daemon.
     pub fn connect(&self) -> UnixStream {
         if !self.socket().exists() {
@@ -232,7 +243,7 @@ fn client_uid() -> Option<u32> {
     std::env::var("PALISADE_TEST_CLIENT").ok().map(|uid| uid.parse().unwrap())
 }
 
-fn as_root<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+pub fn as_root<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     let as_root = || {
         set_thread_res_uid(None, Uid::ROOT, None).unwrap();
         set_thread_res_uid(Uid::ROOT, None, None).unwrap();

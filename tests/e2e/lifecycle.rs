@@ -71,7 +71,7 @@ fn stop_ends_everything_and_leaves_only_home() {
 fn only_a_daemons_own_user_can_stop_it() {
     let lab = Lab::new();
     lab.run("true").ok();
-    assert_eq!(lab.cli(&["stop"]).code, if lab.has_root_daemon() { 125 } else { 0 });
+    assert_eq!(lab.cli(&["stop"]).code, if lab.has_root_daemon() { 126 } else { 0 });
     assert_eq!(lab.status()["running"], lab.has_root_daemon());
 }
 

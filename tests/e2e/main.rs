@@ -4,7 +4,12 @@
 //! as root, every test is that user and talks to a root daemon.
 
 mod lab;
+#[allow(dead_code)]
+#[path = "../../daemon/network/tests/relay/servers.rs"]
+mod servers;
 
+mod approvals;
+mod audit;
 mod bad_requests;
 mod checking;
 mod confinement;
@@ -14,7 +19,9 @@ mod git;
 mod host_files;
 mod lifecycle;
 mod limits;
+mod live_policy;
 mod missing_features;
+mod network;
 mod ordinary_work;
 mod processes;
 mod protocol;
@@ -24,5 +31,6 @@ mod sessions;
 mod streams;
 mod terminals;
 mod toolchains;
+mod users;
 mod watching;
 mod workdirs;

@@ -57,6 +57,11 @@ fn a_c_program_builds_and_git_commits_it() {
 }
 
 #[test]
+fn an_archive_of_another_users_files_unpacks() {
+    Lab::new().run("touch f; tar cf a.tar --owner=4242 --group=4242 f; rm f; tar xf a.tar").ok();
+}
+
+#[test]
 fn files_get_the_callers_umask() {
     assert_eq!(Lab::new().outside("umask 027; $PALISADE run -c 'touch f'; stat -c %a f").ok(), "640\n");
 }

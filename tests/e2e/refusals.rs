@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::lab::Lab;
 
-const NO_TOUCH: &str = r#"
+pub const NO_TOUCH: &str = r#"
 [[rules]]
 id = "no-touch"
 decision = "deny"
@@ -58,35 +58,10 @@ fn a_refused_command_cannot_drive_the_terminal() {
 }
 
 #[test]
-fn a_saved_policy_applies_at_once_and_a_broken_or_deleted_one_loosens_nothing() {
-    let lab = Lab::new();
-    lab.run("touch forbidden").ok();
-    lab.policy(NO_TOUCH);
-    assert_eq!(lab.run("touch forbidden").code, 126);
-
-    lab.policy(&NO_TOUCH.replace("commands", "comands"));
-    assert_eq!(lab.run("touch forbidden").code, 126);
-    assert!(lab.status()["policy_error"].as_str().unwrap().contains("policy.toml:5"));
-    std::fs::remove_file(lab.policy_path()).unwrap();
-    assert_eq!(lab.run("touch forbidden").code, 126);
-
-    lab.policy("# No rules.\n");
-    lab.run("touch forbidden").ok();
-}
-
-#[test]
-fn a_daemon_does_not_start_on_a_broken_policy() {
-    let lab = Lab::on_demand();
-    lab.policy("[agents.default]\nsandbox_profil = \"read-only\"\n");
-    lab.run("touch ran").fails(125, &["policy.toml:2", "sandbox_profile"]);
-    assert!(!lab.exists("ran"));
-}
-
-#[test]
 fn each_agent_has_its_own_profile_and_an_unknown_one_has_none() {
     let lab = Lab::new();
     lab.policy("[agents.reviewer]\nsandbox_profile = \"read-only\"\n");
     lab.cli(&["run", "--agent", "reviewer", "-c", "touch a"]).fails(1, &["Read-only"]);
-    lab.cli(&["run", "--agent", "reveiwer", "-c", "touch a"]).fails(125, &["reviewer"]);
+    lab.cli(&["run", "--agent", "reveiwer", "-c", "touch a"]).fails(126, &["reviewer"]);
     lab.run("touch a").ok();
 }

@@ -1,15 +1,9 @@
 //! Named sessions, background jobs, and their ends.
 
-use serde_json::Value;
-
 use crate::lab::{Lab, Ran, RunToEnd, eventually};
 
 fn named(lab: &Lab, script: &str) -> Ran {
     lab.cli(&["run", "--session", "s", "-c", script])
-}
-
-fn listed(lab: &Lab) -> Vec<Value> {
-    lab.cli(&["sessions", "--json"]).ok().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
 #[test]
@@ -61,13 +55,13 @@ fn a_server_started_in_one_command_answers_in_the_next() {
     lab.write("page", "served\n");
     lab.run("python3 -u -m http.server 8123 --bind 127.0.0.1 &").ok();
     eventually("it answers", || lab.run("curl -s localhost:8123/page").stdout == "served\n");
-    let job = listed(&lab)[0]["jobs"][0].take();
+    let job = lab.list("sessions")[0]["jobs"][0].take();
     assert!(job["running"] == true && job["command"].as_str().unwrap().contains("http.server"), "{job}");
     let id = job["id"].as_str().unwrap();
     eventually("it is logged", || lab.cli(&["sessions", "output", id]).ok().contains("GET /page"));
     lab.cli(&["sessions", "close", id]).ok();
     assert_eq!(lab.run("curl -s localhost:8123/page").code, 7);
-    assert_eq!(listed(&lab)[0]["jobs"][0]["running"], false);
+    assert_eq!(lab.list("sessions")[0]["jobs"][0]["running"], false);
 }
 
 #[test]
@@ -75,9 +69,9 @@ fn closing_a_session_ends_its_jobs_and_frees_tmp_but_keeps_home() {
     let lab = Lab::new();
     lab.run("true").ok();
     named(&lab, "touch /tmp/a ~/a; exec 9>held; flock 9; sleep 60 &").ok();
-    assert!(lab.is_locked("held") && listed(&lab)[1]["name"] == "s");
+    assert!(lab.is_locked("held") && lab.list("sessions")[1]["name"] == "s");
     lab.cli(&["sessions", "close", "s"]).ok();
-    assert!(!lab.is_locked("held") && listed(&lab).len() == 1);
+    assert!(!lab.is_locked("held") && lab.list("sessions").len() == 1);
     lab.cli(&["sessions", "close", "s"]).fails(125, &["no session"]);
     named(&lab, "test -e ~/a && test ! -e /tmp/a").ok();
 }
@@ -88,7 +82,7 @@ fn an_idle_session_expires_and_a_busy_one_does_not() {
     lab.policy("[agents.default]\nlimits = { idle = \"1s\" }\n");
     let busy = lab.start("echo ready; cat; echo alive");
     named(&lab, "touch /tmp/a ~/a").ok();
-    eventually("it expires", || listed(&lab).len() == 1);
+    eventually("it expires", || lab.list("sessions").len() == 1);
     assert_eq!(busy.ran().ok(), "alive\n");
     named(&lab, "test -e ~/a && test ! -e /tmp/a").ok();
 }

@@ -146,5 +146,5 @@ fn an_operator_adds_paths_and_variables() {
     assert_eq!(lab.cli(&["run", "--profile", "read-only", "--", "touch", out.to_str().unwrap()]).code, 1);
 
     lab.policy("[agents.default]\nread_paths = [\"~\"]\n");
-    lab.run("true").fails(125, &["home directory"]);
+    lab.run("true").fails(126, &["home directory"]);
 }

@@ -33,10 +33,10 @@ fn the_root_a_home_and_palisades_own_files_are_never_in_a_workdir() {
             .args(["run", "-c", "true", "--workdir"])
             .arg(workdir)
             .ran()
-            .fails(125, &["cannot be the workdir"]);
+            .fails(126, &["cannot be the workdir"]);
     }
     std::os::unix::fs::symlink(lab.write("policy.toml", "# The agent's.\n"), lab.policy_path()).unwrap();
-    lab.run("true").fails(125, &["policy.toml"]);
+    lab.run("true").fails(126, &["policy.toml"]);
 }
 
 #[test]

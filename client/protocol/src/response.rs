@@ -62,6 +62,16 @@ pub enum Decision {
     Deny,
 }
 
+impl Decision {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Allow => "allow",
+            Self::Ask => "ask",
+            Self::Deny => "deny",
+        }
+    }
+}
+
 /// How a command ended: what `palisade run --json` prints.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Outcome {

@@ -7,7 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use libc::AT_FDCWD;
-use palisade_policy::{Agent, Exec, Facts, Finding, Place};
+use palisade_policy::{Agent, Decision, Exec, Facts, Finding, Place};
+use palisade_protocol::{Bytes, Question};
 use rustix::fs::{self, AtFlags, Mode, OFlags, StatVfsMountFlags};
 use rustix::io::{Errno, Result};
 
@@ -37,6 +38,8 @@ pub struct Judge<'a> {
     pub process: &'a Process<'a>,
     pub env_address: u64,
     pub env: OnceCell<Vec<Vec<u8>>>,
+    /// The first reason to ask a person. It counts only if nothing is refused outright.
+    pub question: OnceCell<Question>,
 }
 
 /// One program that an exec would run.
@@ -82,7 +85,10 @@ impl Judge<'_> {
             match self.process.resolve(AT_FDCWD, path) {
                 Ok(found) => self.exec(&found, path, &argv, depth + 1),
                 // The loader looks for a bare name among the libraries, or gives its own error.
-                Err(_) => Ok(program.check(paths::name(paths::from_bytes(path)), &argv[1..]).filter(is_by_rule)),
+                Err(_) => Ok(program
+                    .check(paths::name(paths::from_bytes(path)), &argv[1..])
+                    .filter(Met::is_by_rule)
+                    .and_then(|met| program.refusal(met))),
             }
         } else if depth == 0 && is_interpreter(name) {
             Ok(self.script(program.found, args))
@@ -96,46 +102,61 @@ impl Judge<'_> {
         let (path, args) = args.split_first().filter(|(path, _)| !path.starts_with(b"-"))?;
         let found = self.process.resolve(AT_FDCWD, path).ok().filter(|found| found.kind().is_file())?;
         let interpreter = self.process.resolve(AT_FDCWD, interpreter.first_path()?.as_os_str().as_bytes()).ok();
-        Program { judge: self, path: found.path().ok()?, found: &found, interpreter }
-            .by_name(None, args)
-            .filter(is_by_rule)
+        Program { judge: self, path: found.path().ok()?, found: &found, interpreter }.by_name(None, args)
     }
 }
 
 impl Program<'_> {
     /// A rule's refusal of any name counts. Being named by no rule counts only if that is so of
-    /// every name that the agent could not have made up.
+    /// every name that the agent could not have made up, and the file is what is `called`.
     fn by_name(&self, called: Option<&[u8]>, args: &[&[u8]]) -> Option<Finding> {
         let real = paths::name(&self.path);
         let called = called.map(|called| paths::name(paths::from_bytes(called)));
         let acts_as = called.filter(|_| is_multi_call(self.judge.agent, real));
         // A login shell's name starts with a dash.
         let own = acts_as.map_or(real, |name| name.strip_prefix(b"-").unwrap_or(name));
-        let unmatched = match self.check(own, args) {
-            Some(finding) if is_by_rule(&finding) => return Some(finding),
-            other => other,
-        };
-
         // Hard links share a binary too, and git acts as `git push` when called `git-push`.
         let may_act_as = called.filter(|name| self.found.stat.st_nlink > 1 || name.starts_with(&[real, b"-"].concat()));
         let links = self.found.names.iter().map(|(name, directory)| (&name[..], Some(directory)));
-        let mut is_listed = false;
-        for (name, directory) in links.chain(may_act_as.map(|name| (name, None))) {
-            if name != real && name != own {
-                match self.check(name, args) {
-                    Some(finding) if is_by_rule(&finding) => return Some(finding),
-                    Some(_) => {}
-                    None => {
-                        is_listed |= unmatched.is_some() && acts_as.is_none() && directory.is_some_and(is_read_only)
+        let others = links.chain(may_act_as.map(|name| (name, None))).filter(|(name, _)| *name != real && *name != own);
+
+        let mut unmatched = None;
+        for (name, directory) in [(own, None)].into_iter().chain(others) {
+            match self.check(name, args) {
+                Some(met) if met.is_by_rule() => {
+                    if let refusal @ Some(_) = self.refusal(met) {
+                        return refusal;
                     }
                 }
+                met if name == own => unmatched = met.filter(|_| called.is_some()),
+                None if unmatched.is_some() && acts_as.is_none() && directory.is_some_and(is_read_only) => {
+                    unmatched = None
+                }
+                _ => {}
             }
         }
-        unmatched.filter(|_| !is_listed)
+        unmatched.and_then(|met| self.refusal(met))
     }
 
-    fn check(&self, name: &[u8], args: &[&[u8]]) -> Option<Finding> {
-        self.judge.agent.check_exec(&Exec { name, args, facts: self }, &self.judge.place).findings.into_iter().next()
+    fn check(&self, name: &[u8], args: &[&[u8]]) -> Option<Met> {
+        let verdict = self.judge.agent.check_exec(&Exec { name, args, facts: self }, &self.judge.place);
+        let finding = verdict.findings.into_iter().next()?;
+        Some(Met {
+            decision: verdict.decision,
+            finding,
+            argv: [name].iter().chain(args).map(|word| Bytes(word.to_vec())).collect(),
+        })
+    }
+
+    /// A reason to ask is kept for later, since another name may yet be refused.
+    fn refusal(&self, Met { decision, finding, argv }: Met) -> Option<Finding> {
+        if decision != Decision::Ask {
+            return Some(finding);
+        }
+        let Finding { rule, reason, subject, .. } = finding;
+        let (cwd, program) = (self.judge.place.cwd.display().to_string(), Some(self.path.display().to_string()));
+        self.judge.question.get_or_init(|| Question { rule, reason, subject, cwd, program, argv });
+        None
     }
 
     fn is_environment(&self, prefix: &Path) -> bool {
@@ -179,8 +200,17 @@ impl Facts for Program<'_> {
     }
 }
 
-fn is_by_rule(finding: &Finding) -> bool {
-    finding.rule != "unmatched"
+/// A rule that one name of a program meets.
+struct Met {
+    decision: Decision,
+    finding: Finding,
+    argv: Vec<Bytes>,
+}
+
+impl Met {
+    fn is_by_rule(&self) -> bool {
+        self.finding.rule != "unmatched"
+    }
 }
 
 fn is_read_only(file: &OwnedFd) -> bool {

@@ -6,6 +6,7 @@
 //! Arguments are read from the caller's memory, where another of its threads can change them
 //! afterwards. So nothing that the jail promises rests on an answer given here.
 
+mod approvals;
 mod exec;
 pub mod filter;
 mod installed;
@@ -14,19 +15,24 @@ mod process;
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Result;
 use libc::AT_FDCWD;
 use palisade_policy::{Agent, Finding, Place};
+use palisade_protocol::Question;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 pub use installed::Installed;
 
 use crate::guard::{Guard, Ruling};
+use crate::incidents::Incident;
 use crate::jail::Jail;
+use crate::outbox::Outbox;
 use crate::paths;
 use crate::sys::{self, Call, Reply};
+use approvals::Approvals;
 use exec::Judge;
 use filter::{CALLS, Kind, PathArg};
 use process::Process;
@@ -35,9 +41,10 @@ const RECENT_WRITES: usize = 32;
 
 /// What the gate judges by.
 pub struct Context<'a> {
-    pub agent: &'a Agent,
+    pub agent: Arc<Agent>,
     pub guard: &'a Guard,
     pub jail: &'a Jail,
+    pub outbox: &'a Outbox,
     pub workdir: &'a Path,
     pub home: &'a Path,
 }
@@ -45,35 +52,64 @@ pub struct Context<'a> {
 /// The listener for all the processes of one command.
 pub struct Gate {
     listener: OwnedFd,
+    /// The command's id.
+    command: String,
+    approvals: Approvals,
     /// The last paths that the command tried to write, newest first.
     written: VecDeque<PathBuf>,
 }
 
 impl Gate {
-    pub fn new(listener: OwnedFd) -> Self {
-        Self { listener, written: VecDeque::new() }
+    pub fn new(listener: OwnedFd, command: String) -> Self {
+        Self { listener, command, approvals: Approvals::default(), written: VecDeque::new() }
     }
 
     pub fn recent_writes(&self) -> impl Iterator<Item = &Path> {
         self.written.iter().map(PathBuf::as_path)
     }
 
+    /// Call when the gate is readable, which `has_call` says, and at [`Self::next_poll`].
+    pub fn serve(&mut self, context: &Context, has_call: bool) -> Result<Vec<Incident>> {
+        let refusal = if has_call { self.answer(context)? } else { None };
+        Ok(refusal.map(Incident::Refusal).into_iter().chain(self.collect(context)?).collect())
+    }
+
     /// Answers the call that waits, if it still does. Returns the reason for a refusal.
-    pub fn answer(&mut self, context: &Context) -> Result<Option<Finding>> {
+    fn answer(&mut self, context: &Context) -> Result<Option<Finding>> {
         let Ok(call) = sys::receive_call(self.listener.as_fd()) else { return Ok(None) };
-        let mut waiting =
-            Waiting { gate: self, context, call: &call, process: Process::new(call.thread, context.jail.root.as_fd()) };
-        let (reply, finding) = match waiting.judge() {
-            Ok(Ruling::Proceed) => (Reply::Proceed, None),
-            Ok(Ruling::Done) => (Reply::Done, None),
-            Ok(Ruling::Refuse(errno, finding)) => (Reply::Fail(errno), Some(finding)),
-            // The call fails as it would have in the kernel. Any other error ends the command.
-            Err(error) => (Reply::Fail(error.downcast::<Mirrored>()?.0), None),
+        match self.judge(context, &call)? {
+            Outcome::Ruling(ruling) => Ok(self.reply(&call, ruling)),
+            Outcome::Ask(question) if self.approvals.is_granted(call.thread, &question) => {
+                Ok(self.reply(&call, Ruling::Proceed))
+            }
+            Outcome::Ask(question) => self.suspend(context, call, question).map(|()| None),
+        }
+    }
+
+    fn judge(&mut self, context: &Context, call: &Call) -> Result<Outcome> {
+        let process = Process::new(call.thread, context.jail.root.as_fd());
+        // The call fails as it would have in the kernel. Any other error ends the command.
+        let mirror =
+            |error: anyhow::Error| error.downcast().map(|Mirrored(errno)| Outcome::Ruling(Ruling::Fail(errno)));
+        Waiting { gate: self, context, call, process }.judge().or_else(mirror)
+    }
+
+    fn reply(&self, call: &Call, ruling: Ruling) -> Option<Finding> {
+        let (reply, finding) = match ruling {
+            Ruling::Proceed => (Reply::Proceed, None),
+            Ruling::Done => (Reply::Done, None),
+            Ruling::Fail(errno) => (Reply::Fail(errno), None),
+            Ruling::Refuse(errno, finding) => (Reply::Fail(errno), Some(finding)),
         };
         // It fails only if the caller was killed meanwhile.
-        let _ = sys::reply(self.listener.as_fd(), &call, reply);
-        Ok(finding)
+        let _ = sys::reply(self.listener.as_fd(), call, reply);
+        finding
     }
+}
+
+enum Outcome {
+    Ruling(Ruling),
+    Ask(Question),
 }
 
 impl AsFd for Gate {
@@ -95,7 +131,7 @@ struct Waiting<'a> {
 }
 
 impl Waiting<'_> {
-    fn judge(&mut self) -> Result<Ruling> {
+    fn judge(&mut self) -> Result<Outcome> {
         let (_, kind) = CALLS.iter().find(|(number, _)| *number == self.call.number).ok_or(Mirrored(Errno::NOSYS))?;
         // The mounts decide what may be written, so a path that cannot be read is left to them.
         let spelled = |arg| self.path(arg).and_then(|(from, path)| self.process.spelled(from, &path)).ok();
@@ -103,7 +139,9 @@ impl Waiting<'_> {
         let (ruling, written) = match *kind {
             Kind::Exec(arg) => return self.exec(arg),
             Kind::SetGroupId(arg, mode) => {
-                return Ok(self.set_group_id(arg, self.call.args[mode as usize] as u32).map_err(Mirrored)?);
+                return Ok(Outcome::Ruling(
+                    self.set_group_id(arg, self.call.args[mode as usize] as u32).unwrap_or_else(Ruling::Fail),
+                ));
             }
             Kind::Open(arg, _) => spelled(arg).map(|path| (guard.on_write(&path), path)),
             Kind::Rename(from, to) => {
@@ -119,7 +157,7 @@ impl Waiting<'_> {
             self.gate.written.truncate(RECENT_WRITES - 1);
             self.gate.written.push_front(path);
         }
-        ruling.unwrap_or(Ok(Ruling::Proceed))
+        ruling.unwrap_or(Ok(Ruling::Proceed)).map(Outcome::Ruling)
     }
 
     fn exists(&self, path: &Path) -> bool {
@@ -130,8 +168,8 @@ impl Waiting<'_> {
         Ok((directory.map_or(AT_FDCWD, |at| self.call.args[at] as i32), self.process.path(self.call.args[text])?))
     }
 
-    fn exec(&self, arg: PathArg) -> Result<Ruling> {
-        let Context { agent, guard, workdir, home, .. } = *self.context;
+    fn exec(&self, arg: PathArg) -> Result<Outcome> {
+        let Context { ref agent, guard, workdir, home, .. } = *self.context;
         let (from, path) = self.path(arg).map_err(Mirrored)?;
         let allows_empty = arg.0.is_some() && self.call.args[4] as i32 & libc::AT_EMPTY_PATH != 0;
         if path.is_empty() && !allows_empty {
@@ -148,15 +186,16 @@ impl Waiting<'_> {
             process: &self.process,
             env_address: self.call.args[arg.1 + 2],
             env: Default::default(),
+            question: Default::default(),
         };
         if let Some(finding) = judge.exec(&found, &path, &argv, 0).map_err(Mirrored)? {
             // As if the program were missing, which is what a build's probe can cope with.
-            return Ok(Ruling::Refuse(Errno::NOENT, finding));
+            return Ok(Outcome::Ruling(Ruling::Refuse(Errno::NOENT, finding)));
         }
         if paths::name(paths::from_bytes(&path)) == b"git" {
             guard.before_git(&argv)?;
         }
-        Ok(Ruling::Proceed)
+        Ok(judge.question.into_inner().map_or(Outcome::Ruling(Ruling::Proceed), Outcome::Ask))
     }
 
     /// On a directory the bit only makes new files share its group, and `chmod` and `cp` keep it.

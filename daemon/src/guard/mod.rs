@@ -45,8 +45,8 @@ use secrets::Secrets;
 use site::Site;
 use state::State;
 use survey::Survey;
-pub use tree::read_exactly;
 use tree::{Root, Tree};
+pub use tree::{read_exactly, read_trusted};
 
 /// How long after the gate lets a write through it may still be taking effect.
 const WRITE_LATENCY: Duration = Duration::from_secs(1);
@@ -79,6 +79,8 @@ pub enum Ruling {
     Proceed,
     /// It has been carried out already.
     Done,
+    /// With an error that is none of the policy's doing.
+    Fail(Errno),
     Refuse(Errno, Finding),
 }
 
@@ -162,6 +164,15 @@ impl Guard {
         if self.lock().present > 0 {
             let _ = self.with(|inner| inner.state.catch_up(&mut |_| {}));
         }
+    }
+
+    /// Judges the tree again, by a new policy: at once if anything is running.
+    pub fn set_agent(&self, agent: &Agent) -> Result<()> {
+        self.with(|Inner { state, present, .. }| {
+            state.secrets.agent = agent.clone();
+            state.needs_walk = true;
+            if *present > 0 { state.catch_up(&mut |_| {}) } else { Ok(()) }
+        })
     }
 
     pub fn listing(&self) -> Result<Listing> {

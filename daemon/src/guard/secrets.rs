@@ -38,7 +38,7 @@ impl Hidden {
 }
 
 pub struct Secrets {
-    agent: Agent,
+    pub agent: Agent,
     pub hidden: BTreeMap<PathBuf, Hidden>,
     /// Files that are committed and unchanged, with the hash that they had then.
     committed: BTreeMap<PathBuf, String>,

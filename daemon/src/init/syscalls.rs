@@ -122,6 +122,22 @@ const OPEN: &[(c_long, u8)] = &[
     (SYS_open, 2),
 ];
 
+/// Calls that take ids, with the arguments that hold a user's and those that hold a group's.
+const IDS: &[(c_long, &[u8], &[u8])] = &[
+    (SYS_setuid, &[0], &[]),
+    (SYS_setreuid, &[0, 1], &[]),
+    (SYS_setresuid, &[0, 1, 2], &[]),
+    (SYS_setgid, &[], &[0]),
+    (SYS_setregid, &[], &[0, 1]),
+    (SYS_setresgid, &[], &[0, 1, 2]),
+    (SYS_fchown, &[1], &[2]),
+    (SYS_fchownat, &[2], &[3]),
+    #[cfg(target_arch = "x86_64")]
+    (SYS_chown, &[1], &[2]),
+    #[cfg(target_arch = "x86_64")]
+    (SYS_lchown, &[1], &[2]),
+];
+
 const NAMESPACES: &[c_int] =
     &[CLONE_NEWUSER, CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWNET, CLONE_NEWIPC, CLONE_NEWUTS, CLONE_NEWCGROUP];
 
@@ -141,6 +157,13 @@ fn forbidden() -> Result<Rules> {
     for &namespace in NAMESPACES {
         forbid(SYS_clone, vec![has_bits(0, namespace as u32)?])?;
         forbid(SYS_unshare, vec![has_bits(0, namespace as u32)?])?;
+    }
+    // The kernel says EINVAL to an id that is not mapped, where programs expect EPERM. -1 means no change.
+    let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+    for &(call, users, groups) in IDS {
+        for (&at, own) in users.iter().map(|at| (at, uid)).chain(groups.iter().map(|at| (at, gid))) {
+            forbid(call, vec![compare(at, SeccompCmpOp::Ne, own)?, compare(at, SeccompCmpOp::Ne, u32::MAX)?])?;
+        }
     }
     // Typing into a terminal.
     for request in [TIOCSTI, TIOCLINUX] {

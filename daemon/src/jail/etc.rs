@@ -69,7 +69,6 @@ const SHARED: &[&str] = &[
     "texmf",
     "libreoffice",
     "chromium",
-    "chromium.d",
     "maven/m2.conf",
     "maven/logging",
     "maven/toolchains.xml",
@@ -95,7 +94,10 @@ pub fn shared() -> impl Iterator<Item = PathBuf> {
     };
     let entries = fs::read_dir("/etc").into_iter().flatten().flatten();
     let families = entries.filter(move |entry| in_family(entry.file_name().as_bytes()));
-    SHARED.iter().map(|name| Path::new("/etc").join(name)).chain(families.map(|entry| entry.path()))
+    // One by one, to leave room for a file of ours among them.
+    let chromium =
+        fs::read_dir("/etc/chromium.d").into_iter().flatten().flatten().filter(|entry| entry.file_name() != "palisade");
+    SHARED.iter().map(|name| Path::new("/etc").join(name)).chain(families.chain(chromium).map(|entry| entry.path()))
 }
 
 /// Files that would describe the host's users and network, rewritten to describe the jail's.
@@ -117,9 +119,11 @@ pub fn generated(account: &Account) -> impl Iterator<Item = (PathBuf, Vec<u8>)> 
         ("passwd", passwd),
         ("group", groups),
         ("gitconfig", format!("[include]\npath = {GIT_VIEW}/config\n")),
+        // Chromium's own sandbox needs a user namespace, and here the jail takes its place.
+        ("chromium.d/palisade", "export CHROMIUM_FLAGS=\"$CHROMIUM_FLAGS --no-sandbox\"\n".to_owned()),
         ("hostname", format!("{host}\n")),
         ("hosts", format!("127.0.0.1 localhost\n127.0.1.1 {host}\n::1 localhost ip6-localhost ip6-loopback\n")),
-        ("resolv.conf", "nameserver 127.0.0.1\n".to_owned()),
+        ("resolv.conf", "nameserver 127.0.0.1\nsearch .\n".to_owned()),
         ("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".to_owned()),
     ]
     .into_iter()

@@ -90,6 +90,8 @@ impl Jail {
         unshare(namespaces).map_err(|error| unsupported("make namespaces", error.into()))?;
         make_private().map_err(|error| unsupported("change mounts", error))?;
         sys::loopback_up().map_err(|error| unsupported("bring up loopback", error))?;
+        // Every port is the jail's own. A container may have made this read-only, and then 80 is not.
+        let _ = std::fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
 
         let (ours, theirs) = UnixStream::pair()?;
         let process: Child = sys::spawn_as_init(

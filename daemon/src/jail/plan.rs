@@ -46,6 +46,8 @@ const LINKS: &[(&str, &str)] = &[
 pub const JOB_LOGS: &str = "/run/palisade/jobs";
 /// The git config that the supervisor keeps for the jail.
 pub const GIT_VIEW: &str = "/run/palisade/git";
+/// The certificates that the jail trusts.
+pub const NETWORK_FILES: &str = "/run/palisade/network";
 /// Where a named session's command leaves its environment.
 pub const CARRY: &str = "/run/palisade/carry";
 /// Where the supervisor's own mounts are, under a cover.
@@ -162,6 +164,7 @@ impl Plan {
         plan.bind(Source::Store(spec.scratch.join("jobs")), JOB_LOGS, Access::Read);
         plan.bind(Source::Store(spec.scratch.join("git")), GIT_VIEW, Access::Read);
         plan.bind(Source::Store(spec.scratch.join("carry")), CARRY, Access::Write);
+        plan.bind(Source::Store(spec.scratch.join("network")), NETWORK_FILES, Access::Read);
         plan.steps.push(Step::Cover(BACKSTAGE.into()));
         // HOME may lie in /tmp, and the workdir in either.
         plan.bind(Source::Store(spec.private_home.into()), &spec.account.home, Access::Write);

@@ -5,10 +5,11 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::rc::{Rc, Weak};
 
-use palisade_protocol::{ErrorCode, Failure, Request, Response, Target};
+use palisade_audit::Event;
+use palisade_protocol::{Bytes, ErrorCode, Failure, Request, Response, Run, Target};
 
 use super::Daemon;
-use super::admission::{admit, bad_request, forbidden};
+use super::admission::{bad_request, forbidden};
 use super::client::{Client, MAX_CONNECTIONS};
 use super::session::Session;
 use crate::messages::{Order, SESSION_ENDED};
@@ -45,12 +46,9 @@ impl Connection {
         }
         while let Some(request) = self.client.request().await? {
             let answer = match request {
-                Request::Run(run) => {
-                    let (attached, target) = (self.client.take_fds(run.attach.len())?, run.target.clone());
-                    self.in_session(&target, &Order::Run { id: daemon.next_id(), run }, &attached).await?
-                }
+                Request::Run(run) => self.run(run).await?,
                 Request::Explain(explain) => {
-                    self.in_session(&explain.target.clone(), &Order::Explain(explain), &[]).await?
+                    self.in_session(&explain.target.clone(), &Order::Explain(explain), &[], |_| Ok(())).await?
                 }
                 Request::Detach { count } => self.detach(count).await?,
                 Request::Status => Response::Status(daemon.status(&caller)),
@@ -58,9 +56,14 @@ impl Connection {
                 Request::Close { id } => daemon.close(&caller, id).await?,
                 Request::Output { id } => daemon.job_output(&caller, id).await?,
                 Request::Stop => daemon.stop_for(&caller).await?,
+                Request::Approvals => Response::Approvals { approvals: daemon.list_approvals(&caller) },
+                Request::Approve { id, always } => daemon.decide(&caller, &id, true, always)?,
+                Request::Deny { id } => daemon.decide(&caller, &id, false, false)?,
+                Request::RefusedHosts => Response::RefusedHosts { hosts: daemon.list_refused_hosts(&caller) },
+                Request::Audit(query) => daemon.read_audit(&caller, query).await?,
+                Request::AuditVerify => daemon.verify_audit(&caller).await?,
                 // These crossed with their command's result.
                 Request::Signal { .. } | Request::Resize(_) => continue,
-                _ => return Err(bad_request("this daemon does not take that request")),
             };
             if self.client.answer(&answer).await.is_err() {
                 break;
@@ -69,12 +72,58 @@ impl Connection {
         Ok(())
     }
 
-    async fn in_session(&mut self, target: &Target, order: &Order, attached: &[OwnedFd]) -> Result<Response, Failure> {
-        let (key, agent) = admit(&self.daemon, &self.client.caller, target)?;
+    /// Records the command before it starts, and how it ended before the caller hears.
+    async fn run(&mut self, run: Box<Run>) -> Result<Response, Failure> {
+        let (daemon, target) = (Rc::clone(&self.daemon), run.target.clone());
+        let (attached, command) = (self.client.take_fds(run.attach.len())?, daemon.next_id());
+        let mut who =
+            daemon.who(self.client.caller.uid, target.agent.as_deref().unwrap_or("default"), target.workdir.as_path());
+        let text = |bytes: &Bytes| String::from_utf8_lossy(&bytes.0).into_owned();
+        let words =
+            || run.argv.iter().flatten().map(|word| shlex::try_quote(&text(word)).unwrap_or_default().into_owned());
+        let script = run.script.as_ref().map_or_else(|| words().collect::<Vec<_>>().join(" "), text);
+        let mut start = Some(Event::Command { command: command.clone(), script, cwd: run.cwd.as_ref().map(text) });
+
+        let record_start = |session: &Session| {
+            who.session = Some(session.id.clone());
+            start.take().map_or(Ok(()), |start| daemon.record(&who, &start))
+        };
+        let answer = self.in_session(&target, &Order::Run { id: command.clone(), run }, &attached, record_start).await;
+        let end = match &answer {
+            Ok(Response::Result(outcome)) => Event::Result {
+                command,
+                decision: outcome.decision.as_str().into(),
+                exit_code: outcome.exit_code,
+                timed_out: outcome.timed_out,
+                duration_ms: outcome.duration_ms,
+            },
+            Err(Failure { code: ErrorCode::Retry, .. }) | Ok(_) => return answer,
+            Err(failure) => Event::Failure { command: Some(command), message: failure.message.clone() },
+        };
+        start.iter().chain([&end]).for_each(|event| daemon.note(&who, event));
+        answer
+    }
+
+    async fn in_session(
+        &mut self,
+        target: &Target,
+        order: &Order,
+        attached: &[OwnedFd],
+        mut before: impl FnMut(&Session) -> Result<(), Failure>,
+    ) -> Result<Response, Failure> {
+        self.daemon.refresh_policy();
+        let (key, asked) = self.daemon.admit(&self.client.caller, target)?;
         let mut is_first_try = true;
         loop {
-            let session = self.daemon.sessions.get(&self.daemon, &key, &agent).await?;
-            match self.relay(&session, order, attached).await {
+            let session = self.daemon.sessions.get(&self.daemon, &key).await?;
+            session.ceiling.set(session.ceiling.get().into_iter().chain(asked).min());
+            let answer = if self.daemon.bring_up_to_date(&session).await {
+                before(&session)?;
+                self.relay(&session, order, attached).await
+            } else {
+                Err(Failure::new(ErrorCode::Retry, "the policy keeps changing; run the command again"))
+            };
+            match answer {
                 // The session no longer fits its workdir, or has died.
                 Err(Failure { code: ErrorCode::Retry, message }) => {
                     self.daemon.sessions.retire(&session);

@@ -3,9 +3,8 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use palisade_protocol::{ErrorCode, Failure, Job, Response, SessionInfo, Status, VERSION};
+use palisade_protocol::{Failure, Job, Response, SessionInfo, Status, VERSION};
 use rustix::process::geteuid;
-use tokio::time::timeout;
 
 use super::Daemon;
 use super::admission::{bad_request, forbidden};
@@ -22,7 +21,7 @@ impl Caller {
 }
 
 impl Daemon {
-    pub(super) fn status(&self, caller: &Caller) -> Status {
+    pub(super) fn status(self: &Rc<Self>, caller: &Caller) -> Status {
         self.refresh_policy();
         Status {
             version: env!("CARGO_PKG_VERSION").into(),
@@ -52,13 +51,13 @@ impl Daemon {
     pub(super) async fn close(&self, caller: &Caller, id: String) -> Result<Response, Failure> {
         match self.visible(caller).find(|session| session.id == id) {
             Some(session) => self.sessions.close(session).await,
-            None => drop(ask(&*self.session_of(caller, &id).await?, &Order::EndJob(id)).await?),
+            None => drop(self.session_of(caller, &id).await?.ask(&Order::EndJob(id), PATIENCE).await?),
         }
         Ok(Response::Ok)
     }
 
     pub(super) async fn job_output(&self, caller: &Caller, id: String) -> Result<Response, Failure> {
-        ask(&*self.session_of(caller, &id).await?, &Order::JobOutput(id)).await
+        self.session_of(caller, &id).await?.ask(&Order::JobOutput(id), PATIENCE).await
     }
 
     pub(super) async fn stop_for(&self, caller: &Caller) -> Result<Response, Failure> {
@@ -84,23 +83,8 @@ impl Daemon {
 }
 
 async fn jobs(session: &Session) -> Vec<Job> {
-    match ask(session, &Order::ListJobs).await {
+    match session.ask(&Order::ListJobs, PATIENCE).await {
         Ok(Response::Jobs { jobs }) => jobs,
         _ => Vec::new(),
-    }
-}
-
-/// For an order with a single answer.
-async fn ask(session: &Session, order: &Order) -> Result<Response, Failure> {
-    let exchange = async {
-        let mut lane = session.start(order, &[]).await?;
-        let answer = lane.wire.receive().await?;
-        lane.release();
-        std::io::Result::Ok(answer)
-    };
-    match timeout(PATIENCE, exchange).await {
-        Ok(Ok(Response::Error(failure))) => Err(failure),
-        Ok(Ok(answer)) => Ok(answer),
-        _ => Err(Failure::new(ErrorCode::Jail, "the session does not answer; close it")),
     }
 }

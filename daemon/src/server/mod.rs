@@ -4,17 +4,21 @@
 //! theirs. One thread is enough, because output never passes through it.
 
 mod admission;
+mod approvals;
 mod client;
 mod connection;
 mod control;
 mod listener;
 mod policy;
+mod records;
+mod reload;
 mod session;
 mod sessions;
 mod systemd;
 mod wire;
 
 use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
@@ -22,6 +26,9 @@ use std::rc::Rc;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
+use nix::unistd::User;
+use palisade_audit::{Event, Log, Who};
+use palisade_network::Upstream;
 use rustix::process::{Resource, Rlimit, geteuid, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
@@ -31,9 +38,11 @@ use tracing::{info, warn};
 
 use crate::limits::cgroup::Cgroups;
 use crate::sys;
+use approvals::Approvals;
 use client::Quotas;
 use listener::Listener;
 use policy::LivePolicy;
+use records::RefusedHosts;
 use sessions::Sessions;
 
 /// How often the policy's files are read, and idle sessions looked for.
@@ -58,6 +67,11 @@ struct Daemon {
     listener: Listener,
     policy: RefCell<LivePolicy>,
     sessions: Sessions,
+    audit: RefCell<Log>,
+    approvals: Approvals,
+    refused_hosts: RefusedHosts,
+    users: RefCell<HashMap<u32, Option<User>>>,
+    upstream: Upstream,
     quotas: Quotas,
     cgroups: Option<Cgroups>,
     /// The soft limit on open files that commands get.
@@ -70,6 +84,8 @@ struct Daemon {
 /// Serves until told to stop. Calls `ready` once the socket accepts.
 pub fn main(mut config: Config, ready: impl FnOnce() -> Result<()>) -> Result<()> {
     let activated = sys::close_inherited_fds_but_listener()?;
+    // The client that started this daemon had some blocked.
+    nix::sys::signal::SigSet::empty().thread_set_mask()?;
     let limit = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
     rustix::process::umask(0o022.into());
@@ -82,11 +98,19 @@ pub fn main(mut config: Config, ready: impl FnOnce() -> Result<()>) -> Result<()
         .with_context(|| format!("cannot make the state directory {:?}; name another with --state", config.state))?;
     config.state = config.state.canonicalize()?;
     let policy = LivePolicy::load(&config.policy, &config.state)?;
+    let mut audit =
+        Log::open(&config.state).with_context(|| format!("cannot open the audit log in {:?}", config.state))?;
+    audit.set_secrets(policy.secrets());
 
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().max_blocking_threads(2).enable_all().build()?;
     LocalSet::new().block_on(&runtime, async {
         let daemon = Rc::new(Daemon {
             listener: activated.map_or_else(|| Listener::bind(&config.socket, config.is_shared()), Listener::adopt)?,
+            audit: audit.into(),
+            approvals: Approvals::default(),
+            refused_hosts: RefusedHosts::default(),
+            users: RefCell::default(),
+            upstream: Upstream::from_env(),
             config,
             policy: policy.into(),
             sessions: Sessions::default(),
@@ -113,6 +137,7 @@ impl Daemon {
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let mut hangup = signal(SignalKind::hangup())?;
         spawn_local(Rc::clone(&self).accept());
+        self.note(&Who::default(), &Event::Daemon { state: "started".into() });
         ready()?;
         systemd::ready();
         info!(socket = ?self.listener.path, policy = ?self.config.policy, "listening");
@@ -140,6 +165,7 @@ impl Daemon {
                     self.refresh_policy();
                     systemd::alive();
                     self.sessions.expire();
+                    self.users.borrow_mut().clear();
                     if self.sessions.live() > 0 || self.quotas.connections() > 0 {
                         busy_at = Instant::now();
                     }
@@ -150,6 +176,7 @@ impl Daemon {
             }
         }
         sleep(LINGER).await;
+        self.note(&Who::default(), &Event::Daemon { state: "stopped".into() });
         info!("stopped");
         Ok(())
     }
@@ -178,13 +205,6 @@ impl Daemon {
     async fn stop(&self) {
         self.make_way();
         self.sessions.close_all().await;
-    }
-
-    /// A session is built for one policy, so a change retires them all.
-    fn refresh_policy(&self) {
-        if self.policy.borrow_mut().refresh() {
-            self.sessions.retire_all();
-        }
     }
 
     /// Unique, and in order of time even across restarts.

@@ -1,5 +1,6 @@
 //! The policy in force, following its files.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
@@ -9,11 +10,17 @@ use tracing::{info, warn};
 
 use crate::{history, sys};
 
+const MAX_TOKEN_BYTES: usize = 16 << 10;
+
 pub struct LivePolicy {
     path: PathBuf,
     state: PathBuf,
     pub version: u64,
+    /// Rises with each new policy or token.
+    pub revision: u64,
     pub policy: Policy,
+    /// The contents of the credentials' files, by name.
+    pub tokens: BTreeMap<String, Vec<u8>>,
     pub sources: Vec<Source>,
     /// Why the files as saved are not in force.
     pub error: Option<String>,
@@ -24,8 +31,11 @@ impl LivePolicy {
     pub fn load(path: &Path, state: &Path) -> Result<Self> {
         let path = std::path::absolute(path)?;
         let sources = read_sources(&path)?;
+        let policy = Policy::new(&sources)?;
         Ok(Self {
-            policy: Policy::new(&sources)?,
+            tokens: read_tokens(&policy)?,
+            policy,
+            revision: 0,
             version: history::keep(state, &sources)?,
             state: state.into(),
             path,
@@ -46,7 +56,21 @@ impl LivePolicy {
             warn!(?error, "keeping the last good policy");
         }
         self.error = error;
-        result.unwrap_or(false)
+        let has_changed = result.unwrap_or(false);
+        self.revision += u64::from(has_changed);
+        has_changed
+    }
+
+    pub fn summary(&self) -> (u64, Option<String>) {
+        (self.version, self.error.clone())
+    }
+
+    /// What must never be written to a log.
+    pub fn secrets(&self) -> Vec<Vec<u8>> {
+        self.tokens
+            .values()
+            .map(|token| token.strip_prefix("\u{feff}".as_bytes()).unwrap_or(token).trim_ascii().into())
+            .collect()
     }
 
     fn reread(&mut self) -> Result<bool> {
@@ -62,7 +86,8 @@ impl LivePolicy {
         sources.sort_by_key(|source| (self.path != *source.name, source.name.clone()));
         self.lost = lost.first().map(|source| source.name.clone());
         if sources == self.sources {
-            return Ok(false);
+            let tokens = read_tokens(&self.policy)?;
+            return Ok(std::mem::replace(&mut self.tokens, tokens) != self.tokens);
         }
 
         // Half a file can be a valid policy, and a laxer one.
@@ -73,16 +98,27 @@ impl LivePolicy {
         if read_sources(&self.path)? != saved {
             return Ok(false);
         }
-        (self.policy, self.version) = (Policy::new(&sources)?, history::keep(&self.state, &sources)?);
-        self.sources = sources;
+        let policy = Policy::new(&sources)?;
+        (self.tokens, self.version) = (read_tokens(&policy)?, history::keep(&self.state, &sources)?);
+        (self.policy, self.sources) = (policy, sources);
         info!(version = self.version, "a new policy is in force");
         Ok(true)
     }
 
-    /// Every path that a change of policy could come through.
+    /// Every path that a change of policy could come through, or that holds a token.
     pub fn paths(&self) -> Vec<PathBuf> {
         let named = [self.path.clone(), self.path.with_file_name("policy.d")];
         let all = named.into_iter().chain(self.sources.iter().map(|source| PathBuf::from(&source.name)));
+        let notify = self
+            .policy
+            .operation()
+            .notify
+            .iter()
+            .map(PathBuf::from)
+            .filter(|word| word.is_absolute() && word.is_file());
+        let all = all
+            .chain(credentials(&self.policy).map(|(_, file)| file))
+            .chain(notify.take(1).filter(|program| !is_installed(program)));
         // A link can be replaced, and so can what it points to.
         all.flat_map(|path| {
             let link = path
@@ -93,4 +129,27 @@ impl LivePolicy {
         })
         .collect()
     }
+}
+
+fn is_installed(program: &Path) -> bool {
+    crate::jail::plan::SYSTEM.iter().any(|system| program.starts_with(system))
+}
+
+/// The name and file of each credential that an agent has.
+fn credentials(policy: &Policy) -> impl Iterator<Item = (String, PathBuf)> {
+    let agents = policy.agent_names().filter_map(|name| policy.agent(name).ok());
+    agents.flat_map(|agent| agent.settings().network.credentials.clone()).map(|credential| {
+        let home = std::env::home_dir().unwrap_or_default();
+        (credential.name, crate::paths::expand(&credential.file, &home, &home))
+    })
+}
+
+fn read_tokens(policy: &Policy) -> Result<BTreeMap<String, Vec<u8>>> {
+    let read = |(name, file): (String, PathBuf)| match crate::guard::read_trusted(&file, MAX_TOKEN_BYTES) {
+        Some(token) if !token.trim_ascii().is_empty() => Ok((name, token)),
+        _ => bail!(
+            "the credential {name:?} needs its token in {file:?}: a file of at most 16 KiB that the daemon can read"
+        ),
+    };
+    credentials(policy).map(read).collect()
 }

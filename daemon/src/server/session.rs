@@ -1,7 +1,7 @@
 //! The daemon's handle on one supervisor. Dropping it ends the session.
 
 use std::cell::{Cell, RefCell};
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder};
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, chown};
@@ -12,13 +12,15 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use palisade_protocol::SessionInfo;
+use palisade_policy::Profile;
+use palisade_protocol::{ErrorCode, Failure, Response, SessionInfo};
 use rustix::process::{getegid, geteuid};
 use tokio::process::{Child, Command};
+use tokio::sync::Mutex;
 
 use super::Daemon;
 use super::wire::Wire;
-use crate::messages::{Open, Order, SessionKey, Stage, ToSupervisor};
+use crate::messages::{Open, Order, SessionKey, Stage, Terms, ToSupervisor};
 use crate::{SUPERVISOR_ROLE, kernel, this_program};
 
 /// Each idle lane holds a thread and a spare keeper.
@@ -28,7 +30,12 @@ pub struct Session {
     pub id: String,
     pub key: SessionKey,
     /// How long it lasts with no command.
-    pub expiry: Duration,
+    pub expiry: Cell<Duration>,
+    pub profile: Cell<Profile>,
+    /// The narrowest profile that any of its requests has named.
+    pub ceiling: Cell<Option<Profile>>,
+    /// Which of the policy's revisions it has. `None` once it is closed for not fitting one.
+    pub revision: Mutex<Option<u64>>,
     pid: u32,
     control: Wire,
     idle_lanes: RefCell<Vec<Wire>>,
@@ -47,7 +54,7 @@ pub struct Busy<'a>(&'a Session);
 
 impl Session {
     /// Starts the supervisor. The session is ready after [`Self::open`].
-    pub fn spawn(daemon: &Daemon, key: &SessionKey, expiry: Duration) -> Result<(Self, Child)> {
+    pub fn spawn(daemon: &Daemon, key: &SessionKey, profile: Profile, expiry: Duration) -> Result<(Self, Child)> {
         let store = store(daemon, key).context("cannot write to Palisade's state directory")?;
         let (ours, theirs) = UnixStream::pair()?;
         let mut command = this_program(SUPERVISOR_ROLE);
@@ -57,7 +64,10 @@ impl Session {
         let session = Self {
             id: daemon.next_id(),
             key: key.clone(),
-            expiry,
+            expiry: expiry.into(),
+            profile: profile.into(),
+            ceiling: None.into(),
+            revision: Some(daemon.policy.borrow().revision).into(),
             pid: child.id().context("the supervisor has no process id")?,
             control: Wire::new(ours)?,
             idle_lanes: RefCell::default(),
@@ -67,22 +77,12 @@ impl Session {
         Ok((session, child))
     }
 
-    pub async fn open(&mut self, daemon: &Daemon, cgroup: &[File]) -> Result<()> {
-        let open = {
-            let policy = daemon.policy.borrow();
-            let reserved =
-                policy.paths().into_iter().chain([daemon.config.state.clone(), daemon.listener.path.clone()]);
-            Open {
-                id: self.id.clone(),
-                key: self.key.clone(),
-                policy: policy.sources.clone(),
-                reserved: reserved.map(Into::into).collect(),
-                open_files: daemon.open_files,
-                cgroup_files: cgroup.len(),
-            }
-        };
+    /// `fds` are the socket for its notices, then its cgroup's files.
+    pub async fn open(&mut self, daemon: &Daemon, terms: Terms, fds: Vec<OwnedFd>) -> Result<()> {
+        let (id, key, upstream) = (self.id.clone(), self.key.clone(), daemon.upstream.clone());
+        let open = Open { id, key, terms, upstream, open_files: daemon.open_files, cgroup_files: fds.len() - 1 };
         let died = "the supervisor died while opening the session; see the daemon's log";
-        self.control.send(&open, &cgroup.iter().map(AsFd::as_fd).collect::<Vec<_>>()).await.context(died)?;
+        self.control.send(&open, &fds.iter().map(AsFd::as_fd).collect::<Vec<_>>()).await.context(died)?;
         self.control.receive::<Stage>().await.context(died)??;
         self.map_ids()
             .map_err(|error| anyhow!("cannot map ids in a user namespace: {error}. {}", kernel::namespace_fix()))?;
@@ -121,6 +121,21 @@ impl Session {
         Ok(Lane { wire, session: self })
     }
 
+    /// For an order with a single answer.
+    pub async fn ask(&self, order: &Order, patience: Duration) -> Result<Response, Failure> {
+        let exchange = async {
+            let mut lane = self.start(order, &[]).await?;
+            let answer = lane.wire.receive().await?;
+            lane.release();
+            io::Result::Ok(answer)
+        };
+        match tokio::time::timeout(patience, exchange).await {
+            Ok(Ok(Response::Error(failure))) => Err(failure),
+            Ok(Ok(answer)) => Ok(answer),
+            _ => Err(Failure::new(ErrorCode::Jail, "the session does not answer; close it")),
+        }
+    }
+
     /// Ends the session, running commands and all.
     pub fn close(&self) {
         self.control.shut_down();
@@ -137,7 +152,7 @@ impl Session {
             uid: self.key.caller.uid,
             agent: self.key.agent.clone(),
             workdir: self.key.workdir.as_path().display().to_string(),
-            profile: self.key.profile.to_string(),
+            profile: self.profile.get().to_string(),
             pid: self.pid,
             running: self.running.get(),
             idle_secs: self.idle_time().as_secs(),

@@ -2,17 +2,19 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
-use palisade_policy::Agent;
+use palisade_audit::{Event, Who};
 use palisade_protocol::{ErrorCode, Failure};
 use tokio::sync::{Notify, OnceCell};
 use tokio::task::spawn_local;
-use tracing::info;
 
 use super::Daemon;
 use super::session::Session;
+use super::wire::Wire;
 use crate::messages::SessionKey;
 
 const MAX_PER_USER: usize = 512;
@@ -28,7 +30,7 @@ pub struct Sessions {
 
 impl Sessions {
     /// Opens the session if need be: once, however many ask at the same time.
-    pub async fn get(&self, daemon: &Rc<Daemon>, key: &SessionKey, agent: &Agent) -> Result<Rc<Session>, Failure> {
+    pub async fn get(&self, daemon: &Rc<Daemon>, key: &SessionKey) -> Result<Rc<Session>, Failure> {
         if daemon.listener.is_withdrawn() {
             return Err(Failure::new(ErrorCode::Retry, "this daemon is stopping; connect again"));
         }
@@ -42,7 +44,7 @@ impl Sessions {
             }
             Rc::clone(current.entry(key.clone()).or_default())
         };
-        let opened = slot.get_or_try_init(|| self.open(daemon, key, agent)).await.cloned();
+        let opened = slot.get_or_try_init(|| self.open(daemon, key)).await.cloned();
         drop(slot);
         opened.map_err(|error| {
             self.current.borrow_mut().retain(|_, slot| slot.initialized() || Rc::strong_count(slot) > 1);
@@ -50,14 +52,19 @@ impl Sessions {
         })
     }
 
-    async fn open(&self, daemon: &Rc<Daemon>, key: &SessionKey, agent: &Agent) -> anyhow::Result<Rc<Session>> {
+    async fn open(&self, daemon: &Rc<Daemon>, key: &SessionKey) -> anyhow::Result<Rc<Session>> {
+        let (terms, agent) = daemon.terms(key)?;
         let limits = &agent.settings().limits;
-        let (mut session, mut supervisor) = Session::spawn(daemon, key, limits.idle)?;
+        let (mut session, mut supervisor) = Session::spawn(daemon, key, terms.profile, limits.idle)?;
+        let who =
+            Who { session: Some(session.id.clone()), ..daemon.who(key.caller.uid, &key.agent, key.workdir.as_path()) };
+        let (ours, notices) = UnixStream::pair()?;
+        spawn_local(Rc::clone(daemon).listen_to(who.clone(), Wire::new(ours)?));
         // Without a cgroup, the supervisor enforces the limits by other means.
         let cgroup = daemon.cgroups.as_ref().and_then(|cgroups| cgroups.create(&session.id, limits).ok());
         let files = cgroup.as_ref().and_then(|cgroup| cgroup.files().ok()).unwrap_or_default();
         self.live.borrow_mut().insert(session.id.clone(), Weak::new());
-        let (owner, id) = (Rc::clone(daemon), session.id.clone());
+        let (owner, id, closer) = (Rc::clone(daemon), session.id.clone(), who.clone());
         spawn_local(async move {
             let _ = supervisor.wait().await;
             owner.sessions.retire_if(|session| session.id == id);
@@ -67,10 +74,12 @@ impl Sessions {
             owner.sessions.live.borrow_mut().remove(&id);
             owner.sessions.exited.notify_waiters();
             owner.leaving.notify_one();
-            info!(session = id, "closed");
+            owner.note(&closer, &Event::Session { state: "closed".into() });
         });
-        session.open(daemon, &files).await?;
-        info!(session = session.id, uid = key.caller.uid, agent = ?key.agent, workdir = ?key.workdir.as_path(), "opened");
+        session
+            .open(daemon, terms, [notices.into()].into_iter().chain(files.into_iter().map(OwnedFd::from)).collect())
+            .await?;
+        daemon.note(&who, &Event::Session { state: "opened".into() });
         let session = Rc::new(session);
         self.live.borrow_mut().entry(session.id.clone()).and_modify(|entry| *entry = Rc::downgrade(&session));
         Ok(session)
@@ -96,7 +105,7 @@ impl Sessions {
     }
 
     pub fn expire(&self) {
-        self.retire_if(|session| session.idle_time() > session.expiry);
+        self.retire_if(|session| session.idle_time() > session.expiry.get());
     }
 
     /// Returns when its jail is gone.

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use palisade_policy::Finding;
 use palisade_protocol::{Channel, EXIT_REFUSED, EXIT_TIMED_OUT, ErrorCode, Failure, Outcome, Response, Run};
 use rustix::fs::OFlags;
 
 use super::family::Family;
 use super::report::Report;
 use super::running::Running;
-use super::script::{self, Cleared};
+use super::script::{self, Checked, Cleared};
 use super::session::Session;
 use super::streams::{Ends, Streams};
 use super::terminal::Terminal;
@@ -41,15 +42,27 @@ pub fn run(
     session.ensure_current()?;
     let cwd = starting_directory(session, &run)?;
     let (streams, ends) = Streams::new(&run.attach, attached, run.stdin.take())?;
-    let verdict = script::check(&session.agent, &session.place(&cwd), run.script.take(), run.argv.take())?;
-    let report = Report { daemon, streams, blocked: Vec::new(), notes: Vec::new() };
-    let mut command = Command { session, run, outcome: Outcome::new(id, &cwd), cwd, report };
-    match verdict {
-        Ok(cleared) => command.execute(cleared, spare, ends)?,
-        Err(refusal) => {
-            (command.outcome.decision, command.outcome.exit_code) = (refusal.decision, EXIT_REFUSED);
-            refusal.findings.into_iter().try_for_each(|finding| command.report.refuse(finding))?;
+    let (decision, checked) =
+        script::check(&session.agent(), &session.place(&cwd), run.script.take(), run.argv.take())?;
+    let report = Report {
+        daemon,
+        outbox: &session.outbox,
+        command: id.clone(),
+        streams,
+        blocked: Vec::new(),
+        notes: Vec::new(),
+    };
+    let outcome = Outcome { decision, exit_code: EXIT_REFUSED, ..Outcome::new(id, &cwd) };
+    let mut command = Command { session, run, outcome, cwd, report };
+    match checked {
+        Checked::Cleared(cleared) => command.execute(cleared, Vec::new(), spare, ends)?,
+        Checked::Held(held) => {
+            let approved = held.reasons.clone();
+            if let Some(cleared) = held.approve(&command.cwd, &mut command.report)? {
+                command.execute(cleared, approved, spare, ends)?;
+            }
         }
+        Checked::Refused(findings) => findings.into_iter().try_for_each(|finding| command.report.refuse(finding))?,
     }
 
     let Command { report: Report { streams, blocked, notes, .. }, outcome, .. } = command;
@@ -61,13 +74,21 @@ pub fn run(
 }
 
 impl Command<'_> {
-    fn execute(&mut self, cleared: Cleared, spare: &mut Option<Keeper>, mut ends: Ends) -> Result<()> {
+    /// `approved` has what a person has approved already.
+    fn execute(
+        &mut self,
+        cleared: Cleared,
+        approved: Vec<Finding>,
+        spare: &mut Option<Keeper>,
+        mut ends: Ends,
+    ) -> Result<()> {
         let Self { session, run, cwd, report, outcome } = self;
-        let settings = session.agent.settings();
+        let agent = session.agent();
+        let settings = agent.settings();
         let requested = run.timeout.map(seconds).transpose()?;
         let timeout = limits::timeout(&settings.limits, requested, run.tty.is_some());
 
-        let mut env = environment::build(&session.variables, &run.target.env, settings, run.tty.is_some());
+        let mut env = environment::build(session, &run.target.env, settings, run.tty.is_some());
         session.provide(&run.target.env, env["PATH"].as_path())?;
         session.carried.iter().for_each(|carried| lock(carried).apply(&mut env));
         env.insert("PWD".into(), cwd.as_path().into());
@@ -88,7 +109,8 @@ impl Command<'_> {
         };
 
         let mut progress = |files| drop(report.daemon.send(&Response::Progress { files }, &[]));
-        let mut family = Family::start(session, spare, launch, ends, &mut progress)?;
+        let mut family = Family::start(session, spare, &outcome.id, launch, ends, &mut progress)?;
+        approved.into_iter().for_each(|finding| family.gate.grant_ahead(finding.rule));
         let ended = Running::new(session, &mut family, report, terminal.as_mut()).wait(timeout);
         // Even after an error: this deals with what the command planted, and knows why a jail died.
         session.guard.review()?.into_iter().try_for_each(|finding| report.refuse(finding))?;
@@ -104,12 +126,9 @@ impl Command<'_> {
             report.refuse(limits::out_of_time(time, settings.limits.timeout == timeout))?;
         }
         session.meter.review(ended.is_job);
-        session
-            .incidents
-            .since(&mut family.incidents)
-            .into_iter()
-            .try_for_each(|incident| report.incident(incident))?;
+        session.incidents.since(&mut family.incidents).into_iter().try_for_each(|incident| report.tell(incident))?;
         hints::explain_failure(session, &family.gate, outcome.exit_code, report)?;
+        std::mem::take(&mut lock(&session.network).state.notes).into_iter().try_for_each(|note| report.note(note))?;
         if let Some(mut carried) = session.carried.as_ref().map(lock) {
             carried.update(&session.store.scratch.join("carry"), &outcome.id, &env, cwd);
             outcome.cwd = carried.cwd.as_ref().unwrap_or(cwd).to_string_lossy().into_owned();
@@ -128,7 +147,10 @@ fn starting_directory(session: &Session, run: &Run) -> Result<PathBuf> {
         }
         // The command was meant for that directory, and could do harm in another.
         carried.cwd = Some(session.workdir.clone());
-        bail!(forbidden(&cwd, "it is gone. The session is back in its workdir, so run the command again if it suits"));
+        bail!(Failure {
+            code: ErrorCode::BadRequest,
+            ..forbidden(&cwd, "it is gone. The session is back in its workdir, so run the command again if it suits")
+        });
     }
     let Some(cwd) = &run.cwd else { return Ok(session.workdir.clone()) };
     let cwd = session.workdir.join(cwd.as_path());

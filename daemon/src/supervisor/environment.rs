@@ -6,6 +6,7 @@ use std::path::Path;
 use palisade_policy::Settings;
 use palisade_protocol::Bytes;
 
+use super::session::Session;
 use crate::jail::{Account, DEFAULT_PATH, GIT_SYSTEM_CONFIG};
 use crate::toolchains::settings::{GO_ENV, NPMRC, without_userinfo};
 use crate::toolchains::{self, Env};
@@ -58,12 +59,17 @@ pub fn fixed(account: &Account, workdir: &Path) -> Variables {
         // Trusting a project's own config is no risk here, and the host's record of it is out of sight.
         ("MISE_TRUSTED_CONFIG_PATHS", workdir.into()),
     ];
-    variables.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+    // As root, tar fails if it cannot give each file the owner that the archive names.
+    let for_root = (account.uid == 0).then(|| ("TAR_OPTIONS", "--no-same-owner".into()));
+    variables.into_iter().chain(for_root).map(|(name, value)| (name.to_owned(), value)).collect()
 }
 
-pub fn build(fixed: &Variables, caller: &Env, settings: &Settings, has_terminal: bool) -> Variables {
-    let mut variables = fixed.clone();
+pub fn build(session: &Session, caller: &Env, settings: &Settings, has_terminal: bool) -> Variables {
+    let mut variables = session.variables.clone();
     let mut set = |name: &str, value: &str| variables.insert(name.into(), value.into());
+    for (name, value) in &crate::lock(&session.network).state.variables {
+        set(name, value);
+    }
     if !has_terminal {
         UNATTENDED.iter().for_each(|(name, value)| drop(set(name, value)));
     }

@@ -14,8 +14,9 @@ use crate::{limits, lock, paths};
 
 pub fn explain(session: &Session, request: &Explain) -> Result<Explanation> {
     session.ensure_current()?;
-    let settings = session.agent.settings();
-    let env = environment::build(&session.variables, &request.target.env, settings, false);
+    let agent = session.agent();
+    let settings = agent.settings();
+    let env = environment::build(session, &request.target.env, settings, false);
     session.provide(&request.target.env, env["PATH"].as_path())?;
     let guarded = session.guard.listing()?;
 
@@ -56,15 +57,15 @@ pub fn explain(session: &Session, request: &Explain) -> Result<Explanation> {
         PathReport { path: text(&path), access: access.into(), why: why.into() }
     };
     Ok(Explanation {
-        agent: session.agent.name().into(),
-        profile: session.profile.to_string(),
+        agent: agent.name().into(),
+        profile: session.profile().to_string(),
         workdir: text(&session.workdir),
         write,
         private,
         read,
         hidden: guarded.hidden.iter().map(|(path, _)| text(path)).collect(),
         protected: guarded.protected.iter().map(|path| text(path)).collect(),
-        network: Vec::new(),
+        network: lock(&session.network).describe(),
         limits,
         variables: env.into_keys().collect(),
         paths: request.paths.iter().map(|path| report(path.as_path())).collect(),

@@ -29,6 +29,7 @@ impl Family {
     pub fn start(
         session: &Arc<Session>,
         spare: &mut Option<Keeper>,
+        id: &str,
         launch: Launch,
         ends: Ends,
         progress: &mut dyn FnMut(u64),
@@ -44,7 +45,7 @@ impl Family {
             if let FromKeeper::Failed(why) = keeper.channel.receive()? {
                 bail!(why);
             }
-            let gate = Gate::new(keeper.channel.take_fd()?);
+            let gate = Gate::new(keeper.channel.take_fd()?, id.into());
             keeper.channel.send(&launch, &fds)?;
             Ok((keeper, gate))
         };

@@ -13,7 +13,7 @@ use crate::gate::Gate;
 use crate::limits;
 
 pub fn explain_failure(session: &Session, gate: &Gate, exit_code: i32, report: &mut Report) -> io::Result<()> {
-    let limits = &session.agent.settings().limits;
+    let limits = &session.agent().settings().limits.clone();
     let unrouted = unrouted_packets(session).unwrap_or(0);
     let tried_network = session.unrouted.swap(unrouted, Ordering::Relaxed) < unrouted;
     if exit_code == 0 {
@@ -26,7 +26,7 @@ pub fn explain_failure(session: &Session, gate: &Gate, exit_code: i32, report: &
     if exit_code == 128 + libc::SIGXFSZ || gate.recent_writes().any(is_full) {
         return report.refuse(limits::file_too_large(limits));
     }
-    if !report.blocked.is_empty() {
+    if !report.blocked.is_empty() || !report.notes.is_empty() {
         return Ok(());
     }
     // Python tries to cache each module that it imports, and carries on if it cannot.

@@ -13,7 +13,6 @@ use anyhow::Result;
 use palisade_protocol::{Channel, Job};
 
 use super::family::Family;
-use super::report::blocked;
 use super::session::Session;
 use super::streams::ensure_pipe;
 use crate::incidents::Incident;
@@ -43,26 +42,30 @@ impl Session {
         let (session, log, id) = (Arc::clone(self), self.jobs.open_log(id)?, id.to_owned());
         lock(&self.jobs.all).insert(id.clone(), (job.clone(), Some(family.keeper.duplicate()?)));
         thread::Builder::new().name("job".into()).spawn(move || {
-            session.attend(family, log);
+            session.attend(&id, family, log);
             session.jobs.ended(&id);
         })?;
         Ok(job)
     }
 
-    fn attend(&self, mut family: Family, mut log: File) {
-        let mut tell = |finding| append(&mut log, format!("{}\n", blocked(finding)).as_bytes());
-        while let Ok([_, keeper]) = readable([Some(family.gate.as_fd()), Some(family.keeper.channel.as_fd())], None) {
-            // A keeper has nothing more to say, so it has gone.
-            match (!keeper).then(|| family.gate.answer(&self.gate_context())) {
-                Some(Ok(refusal)) => refusal.into_iter().for_each(&mut tell),
-                _ => break,
+    fn attend(&self, id: &str, mut family: Family, mut log: File) {
+        let mut show = |incident: Incident| append(&mut log, format!("{incident}\n").as_bytes());
+        let record = |incident: &Incident| {
+            if let Incident::Refusal(finding) = incident {
+                self.outbox.refusal(Some(id), finding);
             }
+        };
+        // A keeper has nothing more to say, so once it is readable it has gone.
+        while let Ok([call, false]) =
+            readable([Some(family.gate.as_fd()), Some(family.keeper.channel.as_fd())], family.gate.next_poll())
+        {
+            let Ok(news) = family.gate.serve(&self.gate_context(), call) else { break };
+            news.into_iter().inspect(record).for_each(&mut show);
         }
         self.jail.end(&family.keeper);
         self.meter.review(false);
-        let refusals =
-            self.incidents.since(&mut family.incidents).into_iter().map(|Incident::Refusal(finding)| finding);
-        self.guard.review().into_iter().flatten().chain(refusals).for_each(tell);
+        self.guard.review().into_iter().flatten().map(Incident::Refusal).inspect(record).for_each(&mut show);
+        self.incidents.since(&mut family.incidents).into_iter().for_each(show);
     }
 
     /// Asks the job to end, and then makes it.

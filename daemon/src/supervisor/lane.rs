@@ -37,6 +37,7 @@ fn obey(
         }
         Order::Detach { id, count } => session.jobs.log_output(&id, daemon.take_fds(count)?).map(|()| Response::Ok)?,
         Order::Explain(request) => Response::Explanation(explain::explain(session, &request)?.into()),
+        Order::Terms(terms) => session.set_terms(*terms).map(|()| Response::Ok)?,
         Order::ListJobs => Response::Jobs { jobs: session.jobs.list() },
         Order::EndJob(id) => session.end_job(&id, TIME_TO_END).map(|()| Response::Ok)?,
         Order::JobOutput(id) => Response::Output { output: Bytes(session.jobs.output(&id)?.unwrap_or_default()) },

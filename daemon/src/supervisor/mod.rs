@@ -11,6 +11,7 @@ mod hints;
 mod identity;
 mod jobs;
 mod lane;
+mod network;
 mod places;
 mod report;
 mod running;
@@ -49,12 +50,13 @@ pub fn main() -> Result<()> {
 
 fn open(daemon: &mut Channel) -> Result<Session> {
     let open: Open = daemon.receive()?;
+    let notices = daemon.take_fd()?.into();
     let cgroup = daemon.take_fds(open.cgroup_files)?.into_iter().map(Into::into).collect();
     let view = identity::assume(&open.key.caller)?;
     daemon.send(&Stage::Ok(()), &[])?;
     let ToSupervisor::Mapped = daemon.receive()? else { bail!("expected Mapped") };
     nix::sys::prctl::set_dumpable(false)?;
-    Session::open(open, view, cgroup)
+    Session::open(open, view, notices, cgroup)
 }
 
 fn serve(session: &Arc<Session>, mut daemon: Channel) -> Result<()> {

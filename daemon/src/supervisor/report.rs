@@ -1,42 +1,52 @@
 //! What the caller is told about a command, besides its output.
 
-use std::io;
+use std::{fmt, io};
 
 use palisade_policy::Finding;
 use palisade_protocol::{Blocked, Channel, Response, one_line};
 
 use super::streams::Streams;
 use crate::incidents::Incident;
+use crate::outbox::Outbox;
 
 /// A loop that retries a refused program must not grow the result without bound.
 const MAX_ENTRIES: usize = 64;
 
 pub struct Report<'a> {
     pub daemon: &'a mut Channel,
+    pub outbox: &'a Outbox,
+    pub command: String,
     pub streams: Streams,
     pub blocked: Vec<Blocked>,
     pub notes: Vec<String>,
 }
 
 impl Report<'_> {
+    /// Tells the caller and the audit log.
     pub fn refuse(&mut self, finding: Finding) -> io::Result<()> {
-        let blocked = blocked(finding);
-        if self.blocked.len() == MAX_ENTRIES || self.blocked.contains(&blocked) {
-            return Ok(());
+        if !self.blocked.contains(&blocked(finding.clone())) {
+            self.outbox.refusal(Some(&self.command), &finding);
         }
-        self.blocked.push(blocked.clone());
-        self.say(&blocked.to_string(), Response::Blocked(blocked))
+        self.tell(Incident::Refusal(finding))
     }
 
-    /// One line that is no refusal.
     pub fn note(&mut self, text: String) -> io::Result<()> {
-        self.notes.push(text.clone());
-        self.say(&format!("palisade: {}", one_line(&text)), Response::Notice { text })
+        self.tell(Incident::Note(text))
     }
 
-    pub fn incident(&mut self, incident: Incident) -> io::Result<()> {
+    /// Tells only the caller.
+    pub fn tell(&mut self, incident: Incident) -> io::Result<()> {
+        let line = incident.to_string();
         match incident {
-            Incident::Refusal(finding) => self.refuse(finding),
+            Incident::Refusal(finding) if is_added(&mut self.blocked, blocked(finding.clone())) => {
+                self.say(&line, Response::Blocked(blocked(finding)))
+            }
+            Incident::Note(text) if is_added(&mut self.notes, text.clone()) => {
+                // A note may say that the command waits, which cannot wait for the result.
+                self.streams.say(&line)?;
+                self.daemon.send(&Response::Notice { text }, &[])
+            }
+            _ => Ok(()),
         }
     }
 
@@ -45,6 +55,21 @@ impl Report<'_> {
     }
 }
 
-pub fn blocked(Finding { rule, subject, reason, hint }: Finding) -> Blocked {
+impl fmt::Display for Incident {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Refusal(finding) => blocked(finding.clone()).fmt(f),
+            Self::Note(text) => write!(f, "palisade: {}", one_line(text)),
+        }
+    }
+}
+
+fn is_added<T: PartialEq>(list: &mut Vec<T>, entry: T) -> bool {
+    let is_new = list.len() < MAX_ENTRIES && !list.contains(&entry);
+    list.extend(is_new.then_some(entry));
+    is_new
+}
+
+fn blocked(Finding { rule, subject, reason, hint }: Finding) -> Blocked {
     Blocked { rule, subject, reason, hint }
 }

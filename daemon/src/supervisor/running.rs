@@ -9,6 +9,7 @@ use super::family::Family;
 use super::report::Report;
 use super::session::Session;
 use super::terminal::Terminal;
+use crate::incidents::Incident;
 use crate::messages::{FromKeeper, Order, SESSION_ENDED, Status, ToKeeper};
 use crate::wait::readable;
 
@@ -31,6 +32,8 @@ pub struct Running<'a, 'b> {
     terminal: Option<&'a mut Terminal>,
     /// False once the caller has gone away.
     is_wanted: bool,
+    /// False once the deadline is no longer the command's timeout.
+    is_on_the_clock: bool,
 }
 
 enum Event {
@@ -51,7 +54,7 @@ impl<'a, 'b> Running<'a, 'b> {
         report: &'a mut Report<'b>,
         terminal: Option<&'a mut Terminal>,
     ) -> Self {
-        Self { session, family, report, terminal, is_wanted: true }
+        Self { session, family, report, terminal, is_wanted: true, is_on_the_clock: true }
     }
 
     /// Unless it says that there is a job, no process of the command is left.
@@ -93,6 +96,7 @@ impl<'a, 'b> Running<'a, 'b> {
     }
 
     fn goes_within(&mut self, time: Duration) -> Result<bool> {
+        self.is_on_the_clock = false;
         let deadline = Instant::now() + time;
         loop {
             match self.next(Some(deadline))? {
@@ -103,7 +107,7 @@ impl<'a, 'b> Running<'a, 'b> {
         }
     }
 
-    fn next(&mut self, deadline: Option<Instant>) -> Result<Event> {
+    fn next(&mut self, mut deadline: Option<Instant>) -> Result<Event> {
         loop {
             while let Some(order) = self.report.daemon.buffered()? {
                 match order {
@@ -122,16 +126,28 @@ impl<'a, 'b> Running<'a, 'b> {
             let [stdout, stderr] = self.report.streams.pipes();
             let daemon = self.is_wanted.then(|| self.report.daemon.as_fd());
             let Family { keeper, gate, .. } = &*self.family;
-            let [stdout, stderr, daemon, gate, keeper] =
-                readable([stdout, stderr, daemon, Some(gate.as_fd()), Some(keeper.channel.as_fd())], deadline)?;
+            let (poll, since) = (gate.next_poll(), Instant::now());
+            let [stdout, stderr, daemon, gate, keeper] = readable(
+                [stdout, stderr, daemon, Some(gate.as_fd()), Some(keeper.channel.as_fd())],
+                poll.or(deadline),
+            )?;
+            // Waiting for a person does not use up the command's time.
+            if poll.is_some() && self.is_on_the_clock {
+                deadline = deadline.map(|deadline| deadline + since.elapsed());
+            }
             self.report.streams.read([stdout, stderr])?;
             // The keeper comes first: once it is gone the listener is ready too, with no call to give.
             if keeper {
                 if self.family.keeper.channel.fill().is_err() {
                     return Ok(Event::Gone);
                 }
-            } else if gate && let Some(finding) = self.family.gate.answer(&self.session.gate_context())? {
-                self.report.refuse(finding)?;
+            } else {
+                for news in self.family.gate.serve(&self.session.gate_context(), gate)? {
+                    match news {
+                        Incident::Refusal(finding) => self.report.refuse(finding),
+                        note => self.report.tell(note),
+                    }?;
+                }
             }
             if daemon && self.report.daemon.fill().is_err() {
                 self.is_wanted = false;

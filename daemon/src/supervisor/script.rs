@@ -1,13 +1,17 @@
 //! From a request's script or arguments to something that may be started.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
 
 use anyhow::{Result, bail};
 use palisade_policy::{Agent, Decision, Finding, Place};
-use palisade_protocol::{Bytes, ErrorCode, Failure};
+use palisade_protocol::{Bytes, ErrorCode, Failure, Question};
 
 use super::carry;
+use super::report::Report;
 use crate::jail::sealed_file;
+use crate::messages::{Answer, Order};
+use crate::wait::readable;
 
 /// The kernel's limit on one argument, MAX_ARG_STRLEN, with its NUL.
 const LONGEST_ARGUMENT: usize = 32 * 4096;
@@ -28,9 +32,17 @@ pub enum Cleared {
 /// Only this module can make one.
 pub struct Proof(());
 
-pub struct Refusal {
-    pub decision: palisade_protocol::Decision,
-    pub findings: Vec<Finding>,
+pub enum Checked {
+    /// Every question, if there is one, comes up at the gate.
+    Cleared(Cleared),
+    /// A person must approve the whole command before it starts.
+    Held(Held),
+    Refused(Vec<Finding>),
+}
+
+pub struct Held {
+    pub reasons: Vec<Finding>,
+    command: Cleared,
 }
 
 pub fn check(
@@ -38,7 +50,7 @@ pub fn check(
     place: &Place,
     script: Option<Bytes>,
     argv: Option<Vec<Bytes>>,
-) -> Result<Result<Cleared, Refusal>> {
+) -> Result<(palisade_protocol::Decision, Checked)> {
     let verdict = match (&script, argv.as_deref()) {
         (Some(script), None) => agent.check_script(&script.0, place),
         (None, Some(argv @ [_, ..])) => {
@@ -46,17 +58,46 @@ pub fn check(
         }
         _ => bail!(Failure::new(ErrorCode::BadRequest, "send either `script` or a non-empty `argv`")),
     };
-    let decision = match verdict.decision {
-        Decision::Allow => {
-            return Ok(Ok(script.map_or_else(
-                || Cleared::Program(Proof(()), argv.unwrap_or_default()),
-                |script| Cleared::Script(Proof(()), script),
-            )));
-        }
-        Decision::Ask => palisade_protocol::Decision::Ask,
-        Decision::Deny => palisade_protocol::Decision::Deny,
-    };
-    Ok(Err(Refusal { decision, findings: verdict.findings }))
+    let command = script.map_or_else(
+        || Cleared::Program(Proof(()), argv.unwrap_or_default()),
+        |script| Cleared::Script(Proof(()), script),
+    );
+    Ok(match verdict.decision {
+        Decision::Allow => (palisade_protocol::Decision::Allow, Checked::Cleared(command)),
+        Decision::Ask if verdict.ahead.is_empty() => (palisade_protocol::Decision::Ask, Checked::Cleared(command)),
+        Decision::Ask => (palisade_protocol::Decision::Ask, Checked::Held(Held { reasons: verdict.ahead, command })),
+        Decision::Deny => (palisade_protocol::Decision::Deny, Checked::Refused(verdict.findings)),
+    })
+}
+
+impl Held {
+    /// Waits for a person. A signal from the caller, or their going, withdraws the question.
+    pub fn approve(self, cwd: &Path, report: &mut Report) -> Result<Option<Cleared>> {
+        let Finding { rule, reason, subject, .. } = self.reasons[0].clone();
+        let argv = match &self.command {
+            Cleared::Script(_, script) => vec!["bash".into(), "-c".into(), script.clone()],
+            Cleared::Program(_, words) => words.clone(),
+        };
+        let question = Question { rule, reason, subject, cwd: cwd.display().to_string(), program: None, argv };
+        let mut asked = report.outbox.ask(&report.command, question)?;
+        let why = loop {
+            match (asked.poll(), report.daemon.buffered()?) {
+                (_, Some(Order::Signal(libc::SIGINT | libc::SIGTERM | libc::SIGHUP | libc::SIGQUIT))) => {
+                    break "the caller gave up".into();
+                }
+                (Some(Answer::Approved), _) => return Ok(Some(self.command)),
+                (Some(Answer::Refused(why)), _) => break why,
+                (Some(Answer::Waiting(id)), _) => report.note(asked.waiting(&id))?,
+                (None, Some(_)) => {}
+                (None, None) => {
+                    if let [_, true] = readable([Some(asked.answers.as_fd()), Some(report.daemon.as_fd())], None)? {
+                        report.daemon.fill()?;
+                    }
+                }
+            }
+        };
+        Ok(report.refuse(asked.refusal(&why)).map(|()| None)?)
+    }
 }
 
 impl Cleared {

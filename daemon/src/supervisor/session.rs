@@ -7,15 +7,16 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, RwLock};
 use std::thread;
 
-use anyhow::{Context, Result, bail};
-use palisade_policy::{Agent, Place, Policy, Profile};
-use palisade_protocol::{ErrorCode, Failure};
+use anyhow::{Context, Result, bail, ensure};
+use palisade_policy::{Agent, Place, Policy, Profile, Settings};
+use palisade_protocol::{Channel, ErrorCode, Failure};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, fstat, statat};
 
 use super::carry::Carried;
 use super::environment::{self, Variables};
 use super::identity::account;
 use super::jobs::Jobs;
+use super::network::Link;
 use super::places::Places;
 use super::store::{self, Store};
 use crate::gate::{self, Installed};
@@ -26,19 +27,20 @@ use crate::jail::plan::{Access, Plan, Spec, Step};
 use crate::jail::{Account, Jail, SystemView};
 use crate::limits::{self, Meter};
 use crate::lock;
-use crate::messages::Open;
+use crate::messages::{Open, Terms};
+use crate::outbox::Outbox;
 use crate::paths::identity;
 use crate::toolchains::{self, Env, Toolchains};
 
 pub struct Session {
-    pub agent: Agent,
-    pub profile: Profile,
     pub workdir: PathBuf,
     pub plan: Arc<Plan>,
     pub jail: Arc<Jail>,
     pub guard: Arc<Guard>,
     pub meter: Arc<Meter>,
     pub incidents: Arc<Incidents>,
+    pub outbox: Arc<Outbox>,
+    pub network: Mutex<Link>,
     pub toolchains: Mutex<Toolchains>,
     pub jobs: Jobs,
     pub store: Store,
@@ -50,8 +52,9 @@ pub struct Session {
     pub unrouted: AtomicU64,
     /// Held, shared, while an order is carried out and answered.
     pub busy: RwLock<()>,
+    terms: Mutex<(Arc<Agent>, Profile)>,
     account: Account,
-    places: Places,
+    places: Mutex<Places>,
     installed: Mutex<Installed>,
     /// The workdir as the host has it.
     real: OwnedFd,
@@ -59,17 +62,17 @@ pub struct Session {
 
 impl Session {
     /// `cgroup` has the files of the session's cgroup, if it has one.
-    pub fn open(open: Open, view: SystemView, cgroup: Vec<File>) -> Result<Self> {
-        let Open { id, key, policy, reserved, open_files, .. } = open;
+    pub fn open(open: Open, view: SystemView, notices: Channel, cgroup: Vec<File>) -> Result<Self> {
+        let Open { id, key, terms: Terms { sources, profile, reserved, tokens }, upstream, open_files, .. } = open;
         rustix::process::umask(Mode::from(0o022));
-        let agent = Policy::new(&policy)?.agent(&key.agent)?;
+        let agent = Policy::new(&sources)?.agent(&key.agent)?;
         let settings = agent.settings();
         let (account, homes) = account(&key);
         let locate = |name: &str, usual| key.locations.get(name).cloned().unwrap_or_else(|| account.home.join(usual));
         let config_home = locate("XDG_CONFIG_HOME", ".config");
         let workdir: PathBuf = key.workdir.as_path().components().collect();
         let places = Places { homes, reserved: reserved.iter().map(|path| path.as_path().into()).collect() };
-        let access = if key.profile == Profile::ReadOnly { Access::Read } else { Access::Write };
+        let access = access(profile);
         let shares = places.shares(&workdir, access, settings, &account.home)?;
         let real = shares[0].host.try_clone()?;
 
@@ -91,7 +94,18 @@ impl Session {
             &jail,
             guard::Setup { agent: &agent, shares, home, config_home: &config_home, lasting, git_view },
         )?;
-        let incidents = Arc::default();
+        let outbox = Arc::new(Outbox::new(notices));
+        let incidents = Arc::new(Incidents::new(Arc::clone(&outbox)));
+        let mut network = Link {
+            jail: Arc::clone(&jail),
+            incidents: Arc::clone(&incidents),
+            outbox: Arc::clone(&outbox),
+            upstream,
+            ssh_agent: key.locations.get("SSH_AUTH_SOCK").cloned(),
+            files: store.scratch.join("network"),
+            state: Default::default(),
+        };
+        network.set(settings.network_for(profile), tokens).context("cannot set up the jail's network")?;
         let meter = Meter::start(&settings.limits, cgroup.collect(), Arc::clone(&jail), Arc::clone(&incidents))?;
         let _ = thread::Builder::new().name("sweep".into()).spawn(store::sweep);
         Ok(Self {
@@ -100,10 +114,11 @@ impl Session {
             carried: key.name.map(|_| Mutex::default()),
             variables: environment::fixed(&account, &workdir),
             installed: Installed::new(&agent).into(),
-            profile: key.profile,
             unrouted: 0.into(),
             busy: RwLock::default(),
-            agent,
+            terms: (agent.into(), profile).into(),
+            network: network.into(),
+            outbox,
             workdir,
             plan,
             jail,
@@ -113,9 +128,46 @@ impl Session {
             store,
             open_files,
             account,
-            places,
+            places: places.into(),
             real,
         })
+    }
+
+    pub fn agent(&self) -> Arc<Agent> {
+        Arc::clone(&lock(&self.terms).0)
+    }
+
+    pub fn profile(&self) -> Profile {
+        lock(&self.terms).1
+    }
+
+    /// Takes a new policy, which running commands and jobs meet from now on. It fails if that
+    /// calls for other mounts or limits than this jail was built with.
+    pub fn set_terms(&self, Terms { sources, profile, reserved, tokens }: Terms) -> Result<()> {
+        let old = self.agent();
+        let agent = Policy::new(&sources)?.agent(old.name())?;
+        let shape = |agent: &Agent, profile| {
+            let Settings { read_paths, write_paths, limits, .. } = agent.settings().clone();
+            (access(profile), read_paths, write_paths, limits.memory, limits.processes, limits.file_size)
+        };
+        ensure!(shape(&agent, profile) == shape(&old, self.profile()), "its paths or limits differ");
+        let hidden = agent.hidden_programs();
+        ensure!(old.hidden_programs().iter().all(|name| hidden.contains(name)), "a program is no longer denied");
+        let reserved: Vec<PathBuf> = reserved.iter().map(|path| path.as_path().into()).collect();
+        let is_in_sight = |path: &&PathBuf| {
+            self.plan.overlaps_a_share(path)
+                || self.jail.open(path, OFlags::PATH).is_ok_and(|file| is_hosts(&file, path))
+        };
+        ensure!(
+            !reserved.iter().filter(|path| !lock(&self.places).reserved.contains(path)).any(|path| is_in_sight(&path)),
+            "it can reach a new file of the policy's"
+        );
+
+        lock(&self.places).reserved = reserved;
+        *lock(&self.terms) = (agent.clone().into(), profile);
+        *lock(&self.installed) = Installed::new(&agent);
+        lock(&self.network).set(agent.settings().network_for(profile), tokens)?;
+        self.guard.set_agent(&agent)
     }
 
     pub fn close(&self) {
@@ -129,14 +181,13 @@ impl Session {
     /// Brings in the toolchains that the caller's environment names, without the denied programs
     /// that are on `path`.
     pub fn provide(&self, caller: &Env, path: &Path) -> Result<()> {
-        let is_off_limits = |path: &Path| self.places.objection(path).is_some() || self.plan.overlaps_a_share(path);
-        let scope = toolchains::Scope {
-            home: &self.account.home,
-            is_off_limits: &is_off_limits,
-            secrets: self.agent.secrets(),
-        };
+        let agent = self.agent();
+        let is_off_limits =
+            |path: &Path| lock(&self.places).objection(path).is_some() || self.plan.overlaps_a_share(path);
+        let scope =
+            toolchains::Scope { home: &self.account.home, is_off_limits: &is_off_limits, secrets: agent.secrets() };
         lock(&self.toolchains).provide(&self.jail, caller, &scope);
-        lock(&self.installed).hide(&self.agent, &self.jail, &self.workdir, path).context("cannot hide a denied program")
+        lock(&self.installed).hide(&agent, &self.jail, &self.workdir, path).context("cannot hide a denied program")
     }
 
     /// Whether the mounts let the jail write at `path`, as it is spelled.
@@ -149,8 +200,8 @@ impl Session {
     }
 
     pub fn gate_context(&self) -> gate::Context<'_> {
-        let Self { agent, guard, jail, workdir, account, .. } = self;
-        gate::Context { agent, guard, jail, workdir, home: &account.home }
+        let Self { guard, jail, outbox, workdir, account, .. } = self;
+        gate::Context { agent: self.agent(), outbox, guard, jail, workdir, home: &account.home }
     }
 
     pub fn place<'a>(&'a self, cwd: &'a Path) -> Place<'a> {
@@ -167,4 +218,13 @@ impl Session {
         }
         Ok(())
     }
+}
+
+fn access(profile: Profile) -> Access {
+    if profile == Profile::ReadOnly { Access::Read } else { Access::Write }
+}
+
+/// Whether `file` is the one that the host has at `path`.
+fn is_hosts(file: &OwnedFd, path: &Path) -> bool {
+    fstat(file).ok().as_ref().map(identity) == rustix::fs::stat(path).ok().as_ref().map(identity)
 }

@@ -36,7 +36,7 @@ impl Store {
         // Holding this keeps a sweep from finding the directory before it is locked.
         let all = File::open(SESSIONS)?;
         all.lock_shared()?;
-        ["jobs", "git", "carry"].iter().try_for_each(|name| make(&scratch.join(name)))?;
+        ["jobs", "git", "carry", "network"].iter().try_for_each(|name| make(&scratch.join(name)))?;
         let lock = File::open(&scratch)?;
         lock.lock()?;
         for name in ["tmp", "var-tmp"] {

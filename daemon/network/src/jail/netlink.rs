@@ -52,15 +52,20 @@ impl Netlink {
         let (protocol, scope, kind) = (libc::RTPROT_STATIC, libc::RT_SCOPE_LINK, libc::RTN_UNICAST);
         let message = [libc::AF_INET as u8, 0, 0, 0, table, protocol, scope, kind, 0, 0, 0, 0];
         let (device, source) = (LOOPBACK.to_ne_bytes(), Ipv4Addr::LOCALHOST.octets());
-        self.request(libc::RTM_NEWROUTE, CREATE, &message, &[(libc::RTA_OIF, &device), (libc::RTA_PREFSRC, &source)])
+        self.request(
+            libc::RTM_NEWROUTE,
+            CREATE | libc::NLM_F_REPLACE as u16,
+            &message,
+            &[(libc::RTA_OIF, &device), (libc::RTA_PREFSRC, &source)],
+        )
     }
 
     pub fn add_rule(&self, priority: u32, rule: Rule) -> io::Result<()> {
-        self.rule(libc::RTM_NEWRULE, CREATE, priority, rule)
+        unless_so_already(self.rule(libc::RTM_NEWRULE, CREATE | libc::NLM_F_EXCL as u16, priority, rule))
     }
 
     pub fn delete_rule(&self, priority: u32, rule: Rule) -> io::Result<()> {
-        self.rule(libc::RTM_DELRULE, 0, priority, rule)
+        unless_so_already(self.rule(libc::RTM_DELRULE, 0, priority, rule))
     }
 
     fn rule(&self, kind: u16, flags: u16, priority: u32, rule: Rule) -> io::Result<()> {
@@ -104,5 +109,13 @@ impl Netlink {
             0 => Ok(()),
             error => Err(io::Error::from_raw_os_error(-error)),
         }
+    }
+}
+
+/// A namespace is set up again each time that its rules change.
+fn unless_so_already(result: io::Result<()>) -> io::Result<()> {
+    match result {
+        Err(error) if matches!(error.kind(), io::ErrorKind::AlreadyExists | io::ErrorKind::NotFound) => Ok(()),
+        result => result,
     }
 }

@@ -18,6 +18,8 @@ pub fn set_up(rules: &Rules) -> Result<()> {
     let netlink = Netlink::open().context("cannot open a netlink socket in the jail")?;
     netlink.add_address(SECOND_ADDRESS.into()).context("cannot add an address to the jail's loopback")?;
     if rules.reach == Reach::None {
+        // After a time online, this would leave connections waiting for a relay that is gone.
+        let _ = netlink.delete_rule(3, Rule::LookUpTcp { table: CATCH_ALL_TABLE });
         return Ok(());
     }
     for address in fixed_addresses(rules).map(|listed| listed.ip()).filter(|address| !address.is_loopback()) {

@@ -1,0 +1,123 @@
+//! Writing the audit log, and showing each caller their part of it.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::io;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use palisade_audit::{Event, Who};
+use palisade_network::Event as Network;
+use palisade_policy::Finding;
+use palisade_protocol::{AuditQuery, ErrorCode, Failure, RefusedHost, Response};
+use tokio::task::{spawn_blocking, spawn_local};
+use tracing::warn;
+
+use super::Daemon;
+use super::admission::forbidden;
+use super::wire::Wire;
+use crate::messages::{Caller, Notice};
+
+const MAX_REFUSED_HOSTS: usize = 256;
+/// A client asks for a name once for each address family, and may at once try again.
+const ECHO: Duration = Duration::from_millis(100);
+
+/// The hosts refused lately, oldest first, each with the uid that asked.
+#[derive(Default)]
+pub struct RefusedHosts(RefCell<VecDeque<(u32, RefusedHost)>>);
+
+impl Daemon {
+    /// For what must not happen unless it is recorded.
+    pub(super) fn record(&self, who: &Who, event: &Event) -> Result<(), Failure> {
+        self.audit.borrow_mut().append(self.policy.borrow().version, who, event).map_err(|error| {
+            warn!(%error, "cannot write the audit log");
+            let message = format!(
+                "the audit log cannot be written, so nothing runs: {error}. Make room in {:?}",
+                self.config.state
+            );
+            Failure::new(ErrorCode::Jail, message)
+        })
+    }
+
+    /// For what has happened already.
+    pub(super) fn note(&self, who: &Who, event: &Event) {
+        let _ = self.record(who, event);
+    }
+
+    /// Takes a supervisor's notices until it exits. It can speak only for its own session.
+    pub(super) async fn listen_to(self: Rc<Self>, who: Who, mut supervisor: Wire) -> io::Result<()> {
+        let mut last_refused: Option<(Network, Instant)> = None;
+        loop {
+            let event = match supervisor.receive().await? {
+                Notice::Ask { command, question } => {
+                    let asker = Wire::new(supervisor.inbox.take_fds(1)?.remove(0).into())?;
+                    spawn_local(Rc::clone(&self).hold(who.clone(), command, question, asker));
+                    continue;
+                }
+                Notice::Refusal { command, finding: Finding { rule, subject, reason, .. } } => {
+                    Event::Refusal { command, rule, subject, reason }
+                }
+                Notice::Network(event)
+                    if last_refused.as_ref().is_some_and(|(last, time)| *last == event && time.elapsed() < ECHO) =>
+                {
+                    continue;
+                }
+                Notice::Network(event) => match event.clone() {
+                    Network::Refused { host, port, reason, .. } => {
+                        last_refused = Some((event, Instant::now()));
+                        let subject = port.map_or_else(|| host.clone(), |port| format!("{host}:{port}"));
+                        self.remember_refused(&who, host, port);
+                        Event::Refusal { command: None, rule: "network".into(), subject, reason }
+                    }
+                    Network::Unreachable { host, port, error } => {
+                        Event::Connection { host, port, address: None, error: Some(error) }
+                    }
+                    Network::Connected { host, port, address } => Event::Connection {
+                        host,
+                        port,
+                        address: address.map(|address| address.to_string()),
+                        error: None,
+                    },
+                },
+            };
+            self.note(&who, &event);
+        }
+    }
+
+    fn remember_refused(&self, who: &Who, host: String, port: Option<u16>) {
+        let entry =
+            (who.uid.unwrap_or_default(), RefusedHost { agent: who.agent.clone().unwrap_or_default(), host, port });
+        let mut hosts = self.refused_hosts.0.borrow_mut();
+        hosts.retain(|earlier| *earlier != entry);
+        if hosts.len() == MAX_REFUSED_HOSTS {
+            hosts.pop_front();
+        }
+        hosts.push_back(entry);
+    }
+
+    pub(super) fn list_refused_hosts(&self, caller: &Caller) -> Vec<RefusedHost> {
+        let (hosts, is_approver) = (self.refused_hosts.0.borrow(), self.is_approver(caller));
+        hosts.iter().filter(|(uid, _)| is_approver || *uid == caller.uid).map(|(_, host)| host.clone()).collect()
+    }
+
+    pub(super) async fn read_audit(&self, caller: &Caller, query: AuditQuery) -> Result<Response, Failure> {
+        let (state, only) = (self.config.state.clone(), (!self.is_approver(caller)).then_some(caller.uid));
+        self.off_thread(move || palisade_audit::page(&state, &query, only).map(Response::Audit)).await
+    }
+
+    pub(super) async fn verify_audit(&self, caller: &Caller) -> Result<Response, Failure> {
+        if !self.is_approver(caller) {
+            return Err(forbidden("only root and the policy's `approvers` can verify the audit log"));
+        }
+        let state = self.config.state.clone();
+        self.off_thread(move || palisade_audit::verify(&state).map(Response::AuditVerdict)).await
+    }
+
+    async fn off_thread(
+        &self,
+        read: impl FnOnce() -> io::Result<Response> + Send + 'static,
+    ) -> Result<Response, Failure> {
+        let result = spawn_blocking(read).await.unwrap_or_else(|error| Err(error.into()));
+        result.map_err(|error| Failure::new(ErrorCode::Jail, format!("cannot read the audit log: {error}")))
+    }
+}
