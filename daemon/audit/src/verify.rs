@@ -22,7 +22,9 @@ pub fn verify(state: &Path) -> io::Result<AuditVerdict> {
 fn check(directory: &Path) -> io::Result<AuditVerdict> {
     let Snapshot { anchor, parts } = Snapshot::take(directory)?;
     let mut walk = Walk { anchor, previous: None, verdict: AuditVerdict::default() };
-    if anchor.is_none() && !parts.is_empty() {
+    if anchor.is_none() && parts.is_empty() {
+        walk.report(format!("there is no log in {directory:?}: no daemon has run with it, or it was removed"));
+    } else if anchor.is_none() {
         walk.report("the anchor is missing or damaged, so either end of the log may have been cut off".into());
     }
     let mut line = Vec::new();

@@ -127,6 +127,7 @@ impl<'a> Scan<'a> {
         }
     }
 
+    /// The value that follows an option.
     fn argument(&mut self) {
         self.at += usize::from(self.rest().starts_with(b"="));
         self.skip_blanks();
@@ -141,7 +142,7 @@ impl<'a> Scan<'a> {
         self.at += scheme.map_or(0, str::len);
         match self.quote {
             Some(open) => self.hide_until(Some(open), |byte| byte == open),
-            None => self.hide_until(None, |byte| b"'\"|&".contains(&byte)),
+            None => self.hide_until(None, |byte| b"'\";|&".contains(&byte)),
         }
     }
 

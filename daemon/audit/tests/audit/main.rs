@@ -1,0 +1,9 @@
+//! The log, through its public interface and its files.
+
+mod support;
+
+mod chain;
+mod journal;
+mod pages;
+mod recovery;
+mod redaction;
