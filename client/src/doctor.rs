@@ -71,7 +71,9 @@ fn daemon(locations: &Locations) -> Result<String> {
 fn jail(locations: &Locations, target: &Target) -> Result<String> {
     let request = Request::Run(Box::new(Run {
         target: target.clone(),
-        script: Some(r#"echo "$(</proc/self/status)"; if [[ -O /usr/bin ]]; then echo OwnsSystem; fi"#.into()),
+        script: Some(
+            r#"echo "$(</proc/self/status)"; if [[ $UID == 0 && -O /usr/bin ]]; then echo OwnsSystem; fi"#.into(),
+        ),
         timeout: Some(20.0),
         ..Run::default()
     }));
@@ -86,7 +88,7 @@ fn jail(locations: &Locations, target: &Target) -> Result<String> {
         }
     }
     let caveat = if said.contains("OwnsSystem") {
-        "; id-mapped mounts are not to be had here, so your jail can read your own files in /usr and /opt"
+        "; id-mapped mounts are not to be had here, so root's jail can read root-only files in /usr and /opt"
     } else {
         ""
     };

@@ -20,8 +20,12 @@ pub fn line(text: impl Display) -> io::Result<()> {
 
 /// In one write, so that it does not mingle with the command's own output.
 pub fn aside(text: impl Display) {
+    aside_to(io::stderr(), text);
+}
+
+pub fn aside_to(mut stream: impl Write, text: impl Display) {
     let newline = if IS_RAW.load(Ordering::Relaxed) { "\r\n" } else { "\n" };
-    let _ = io::stderr().write_all(format!("{text}\n").replace('\n', newline).as_bytes());
+    let _ = stream.write_all(format!("{text}\n").replace('\n', newline).as_bytes());
 }
 
 /// A terminal in raw mode does not return to the margin by itself.

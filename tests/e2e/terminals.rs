@@ -70,6 +70,7 @@ fn a_shell_has_resizing_ctrl_c_and_job_control() {
     screen.answers("until [ \"$(stty size)\" != '30 100' ]; do sleep 0.01; done; stty size\r", "40 120");
     screen.answers("sh -c 'echo up$((1+1)); exec cat'\r", "up2");
     screen.answers("\x1a", "Stopped");
+    screen.answers("", "ready> ");
     screen.answers("fg\r", "exec cat");
     screen.answers("echoed\r", "echoed\r\nechoed");
     screen.answers("\x03", "ready> ");

@@ -7,6 +7,7 @@ mod output;
 mod signals;
 mod terminal;
 
+use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd};
 
@@ -44,11 +45,16 @@ pub fn main(locations: &Locations, args: RunArgs, json: bool) -> Result<i32> {
         attach,
     }));
 
+    // Through the command's own pipe, our words come after what it has written, never in its midst.
+    let say = |text: String| match ends.iter().find(|(stream, _)| *stream == Stream::Stderr) {
+        Some((_, pipe)) => drop(pipe.try_clone().map(|pipe| print::aside_to(File::from(pipe), text))),
+        None => print::aside(text),
+    };
     let ended = connect::retrying(|| {
         let mut daemon = connect::or_start(locations)?;
         // A daemon that turns a caller away says why before it closes.
         let _ = daemon.request(&request, &fds);
-        Ok((follow(&mut daemon, &mut signals)?, daemon))
+        Ok((follow(&mut daemon, &mut signals, say)?, daemon))
     });
     drop(ends);
     signals.release()?;
@@ -78,16 +84,16 @@ fn umask() -> u32 {
 }
 
 /// Prints what the daemon says and passes on signals, until the result.
-fn follow(daemon: &mut Channel, signals: &mut Signals) -> Result<Box<Outcome>> {
+fn follow(daemon: &mut Channel, signals: &mut Signals, say: impl Fn(String)) -> Result<Box<Outcome>> {
     loop {
         while let Some(response) = daemon.buffered()? {
             match response {
                 Response::Result(outcome) => return Ok(outcome),
                 Response::Error(failure) => bail!(failure),
-                Response::Blocked(blocked) => print::aside(blocked),
-                Response::Notice { text } => print::aside(format_args!("palisade: {}", one_line(&text))),
+                Response::Blocked(blocked) => say(blocked.to_string()),
+                Response::Notice { text } => say(format!("palisade: {}", one_line(&text))),
                 Response::Progress { files } if io::stderr().is_terminal() => {
-                    print::aside(format_args!("palisade: looking for secrets in the workdir, {files} files so far"));
+                    say(format!("palisade: looking for secrets in the workdir, {files} files so far"));
                 }
                 Response::Progress { .. } => {}
                 other => return Err(connect::unexpected(&other)),

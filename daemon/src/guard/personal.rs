@@ -1,7 +1,9 @@
 //! The user's own git settings, as their git on the host reads them.
 
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
 use palisade_policy::git_config::{self, Entry, MAX_BYTES};
 
@@ -9,6 +11,9 @@ use super::git_view::Personal;
 use super::tree::read_trusted;
 use crate::jail::DEFAULT_PATH;
 use crate::paths;
+use crate::wait::readable;
+
+const PATIENCE: Duration = Duration::from_secs(5);
 
 /// The system and global entries that apply in `workdir`. Git itself settles the conditional
 /// includes, which often choose the e-mail address, and `git config` runs nothing that it reads.
@@ -17,16 +22,14 @@ pub fn entries(workdir: &Path, home: &Path, config_home: &Path) -> Vec<Entry> {
         let mut git = Command::new("git");
         git.args(["config", "--list", "-z", "--show-scope"]).current_dir(directory).stdin(Stdio::null());
         git.env("PATH", DEFAULT_PATH).env("HOME", home).env("XDG_CONFIG_HOME", config_home);
-        git.output().ok().filter(|output| output.status.success())
+        let mut git = git.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;
+        // Git would wait for ever on a FIFO that the agent left in place of `HEAD`.
+        if readable([git.stdout.as_ref().map(AsFd::as_fd)], Some(Instant::now() + PATIENCE)).ok() != Some([true]) {
+            let _ = git.kill();
+        }
+        git.wait_with_output().ok().filter(|output| output.status.success())
     };
-    // Git would wait for ever on a FIFO in place of one of these.
-    let is_sound = ["", "config", "HEAD", "commondir"].iter().all(|name| {
-        let found = workdir.join(".git").join(name).metadata();
-        found.is_err() || found.is_ok_and(|found| found.is_file() || found.is_dir())
-    });
-    let Some(output) = is_sound.then(|| list(workdir)).flatten().or_else(|| list(Path::new("/"))) else {
-        return Vec::new();
-    };
+    let Some(output) = list(workdir).or_else(|| list(Path::new("/"))) else { return Vec::new() };
     let fields: Vec<_> = output.stdout.split(|&byte| byte == 0).collect();
     let rows = fields.chunks_exact(2).filter(|row| matches!(row[0], b"system" | b"global"));
     let entries = rows.filter_map(|row| {

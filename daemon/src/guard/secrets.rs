@@ -165,6 +165,8 @@ impl Secrets {
         match hash.flatten() {
             Some(hash) if self.own.contains(&hash) || self.committed.get(path) == Some(&hash) => {
                 self.uncover(site, path);
+                // It may have come here with a mount that was made under another path.
+                site.covers.uncover(path);
                 return Ok(());
             }
             Some(hash) if is_claimed => {

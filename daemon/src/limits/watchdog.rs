@@ -56,8 +56,7 @@ impl Meter {
         // RLIMIT_NPROC counts the supervisor's threads as well.
         let ours =
             std::fs::read("/proc/self/stat").ok().and_then(|stat| Stat::parse(&stat)).map_or(0, |stat| stat.threads);
-        let is_root = rustix::process::geteuid().is_root();
-        if (is_root && tasks > self.processes) || (!is_root && tasks + ours + 1 >= self.processes) {
+        if tasks + ours + 1 >= self.processes {
             self.incidents.refusal(too_many_processes(self.processes));
         }
         if tasks > self.processes {
