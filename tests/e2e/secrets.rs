@@ -144,6 +144,14 @@ fn the_agents_own_env_is_its_own_until_the_host_changes_it() {
 }
 
 #[test]
+fn a_job_that_keeps_its_env_open_does_not_own_what_the_host_adds() {
+    let lab = Lab::new();
+    lab.run("exec 3> .env; sleep 60 &").ok();
+    lab.outside("echo KEY=CANARY >> .env").ok();
+    assert_all_hidden(&lab);
+}
+
+#[test]
 fn the_policy_adds_secrets_and_makes_exceptions() {
     let lab = Lab::new();
     lab.outside("echo CANARY > custom.cfg; echo fine > .env.test").ok();

@@ -93,6 +93,8 @@ struct Inner {
     state: State,
     /// The commands and jobs that have processes in the jail.
     present: usize,
+    /// Those of them that are commands.
+    foreground: usize,
     written_at: Option<Instant>,
     /// Why the jail was ended, if the guard could not keep up its promise.
     failure: Option<String>,
@@ -122,8 +124,10 @@ impl Guard {
             has_git_moved: false,
         };
         let inotify = state.site.watch.inotify.clone();
-        let guard =
-            Arc::new(Self { inner: Mutex::new(Inner { state, present: 0, written_at: None, failure: None }), roots });
+        let guard = Arc::new(Self {
+            inner: Mutex::new(Inner { state, present: 0, foreground: 0, written_at: None, failure: None }),
+            roots,
+        });
         let watcher = Arc::clone(&guard);
         thread::Builder::new().name("watch".into()).spawn(move || watcher.watch(inotify.as_deref()))?;
         Ok(guard)
@@ -135,6 +139,7 @@ impl Guard {
             inner.state.catch_up(progress)?;
             inner.state.settle_git()?;
             inner.present += 1;
+            inner.foreground += 1;
             Ok(())
         })
     }
@@ -150,13 +155,18 @@ impl Guard {
         })
     }
 
+    /// Call after [`Self::review`], when a command has ended, whether or not it left a job.
+    pub fn leave_foreground(&self) {
+        let mut inner = self.lock();
+        inner.foreground -= 1;
+        if inner.foreground == 0 {
+            inner.state.secrets.drop_claims(Duration::ZERO);
+        }
+    }
+
     /// Call after a last [`Self::review`], when none of a command's processes is left.
     pub fn leave(&self) {
-        let mut inner = self.lock();
-        inner.present -= 1;
-        if inner.present == 0 {
-            inner.state.secrets.drop_claims();
-        }
+        self.lock().present -= 1;
     }
 
     /// Call when the jail is dead, to deal with whatever it left last.
@@ -241,6 +251,10 @@ impl Guard {
         let mut inner = self.lock();
         if let Some(failure) = &inner.failure {
             bail!("{failure}");
+        }
+        // Outside a command, a file is a job's own only if the job has just opened it.
+        if inner.foreground == 0 {
+            inner.state.secrets.drop_claims(WRITE_LATENCY);
         }
         let is_suspect = inner.present > 0;
         inner.state.site.has_jail_written =

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use palisade_policy::{Agent, Secrecy};
@@ -46,8 +47,9 @@ pub struct Secrets {
     known: HashMap<u64, (FileId, PathBuf)>,
     /// Hashes of what the agent wrote under a secret's name. It knows those bytes already.
     own: HashSet<String>,
-    /// How many writes to each path the gate has let through that have not yet been seen to end.
-    claims: HashMap<PathBuf, usize>,
+    /// How many writes to each path the gate has let through that have not yet been seen to end,
+    /// and when the last of them began.
+    claims: HashMap<PathBuf, (usize, Instant)>,
     /// Set when a hidden file has other names that only a walk can find.
     pub has_unseen_links: bool,
 }
@@ -99,7 +101,8 @@ impl Secrets {
     }
 
     pub fn claim(&mut self, path: &Path) {
-        *self.claims.entry(path.into()).or_default() += 1;
+        let open = self.claims.get(path).map_or(0, |(open, _)| *open);
+        self.claims.insert(path.into(), (open + 1, Instant::now()));
     }
 
     pub fn has_claims(&self) -> bool {
@@ -108,15 +111,15 @@ impl Secrets {
 
     /// After this, a change to `path` is someone else's, unless another claim is open.
     pub fn settle_claim(&mut self, path: &Path) {
-        if let Some(open) = self.claims.get_mut(path) {
+        if let Some((open, _)) = self.claims.get_mut(path) {
             *open -= 1;
-            self.claims.retain(|_, open| *open > 0);
+            self.claims.retain(|_, (open, _)| *open > 0);
         }
     }
 
-    /// The claims of writes that failed are left over when a command ends.
-    pub fn drop_claims(&mut self) {
-        self.claims.clear();
+    /// Claims are left over from writes that failed, and from files that a job keeps open.
+    pub fn drop_claims(&mut self, older_than: Duration) {
+        self.claims.retain(|_, (_, since)| since.elapsed() < older_than);
     }
 
     /// Hides or uncovers `path`, as it deserves now.

@@ -17,11 +17,14 @@ pub struct Family {
     pub gate: Gate,
     /// A mark in the session's incidents: those after it happened in this command's time.
     pub incidents: u64,
-    _presence: Presence,
+    presence: Presence,
 }
 
 /// Tells the guard and the watchdog that something may be running in the jail.
-struct Presence(Arc<Session>);
+struct Presence {
+    session: Arc<Session>,
+    is_job: bool,
+}
 
 impl Family {
     /// Launches a command below the spare keeper, and has init fork the next spare meanwhile.
@@ -36,7 +39,7 @@ impl Family {
     ) -> Result<Self> {
         session.guard.enter(progress)?;
         session.meter.enter();
-        let (presence, incidents) = (Presence(Arc::clone(session)), session.incidents.now());
+        let (presence, incidents) = (Presence { session: Arc::clone(session), is_job: false }, session.incidents.now());
 
         let new_keeper =
             || session.jail.keeper().and_then(|keeper| keeper.channel.send(&ToKeeper::Gate, &[]).map(|()| keeper));
@@ -55,13 +58,22 @@ impl Family {
             _ => launch_below(new_keeper().map_err(|_| Failure::new(ErrorCode::Retry, "the jail has died"))?)?,
         };
         *spare = new_keeper().ok();
-        Ok(Self { keeper, gate, incidents, _presence: presence })
+        Ok(Self { keeper, gate, incidents, presence })
+    }
+
+    /// Call when the command has ended and these processes run on.
+    pub fn become_job(&mut self) {
+        self.presence.is_job = true;
+        self.presence.session.guard.leave_foreground();
     }
 }
 
 impl Drop for Presence {
     fn drop(&mut self) {
-        self.0.meter.leave();
-        self.0.guard.leave();
+        if !self.is_job {
+            self.session.guard.leave_foreground();
+        }
+        self.session.meter.leave();
+        self.session.guard.leave();
     }
 }
