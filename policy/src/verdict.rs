@@ -88,7 +88,7 @@ impl Findings {
     }
 
     pub(crate) fn ask_ahead(&mut self, finding: Finding) {
-        if self.ahead.len() < MAX_FINDINGS {
+        if self.ahead.len() < MAX_FINDINGS && !self.ahead.contains(&finding) {
             self.ahead.push(finding);
         }
     }

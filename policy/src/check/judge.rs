@@ -106,12 +106,18 @@ impl Check<'_> {
         match named.max(self.excepted(UNMATCHED, case, !case.is_builtin())) {
             Truth::Yes => {}
             Truth::Unknown => self.findings.defer(UNMATCHED),
-            Truth::No => self.findings.add(decision, || Finding {
-                rule: UNMATCHED.into(),
-                subject: case.origin.subject(case.argv),
-                reason: "The policy lists the commands that this agent may run, and this is not one.".into(),
-                hint: "Use an ordinary development tool, or ask the user to add an allow rule.".into(),
-            }),
+            Truth::No => {
+                let finding = || Finding {
+                    rule: UNMATCHED.into(),
+                    subject: case.origin.subject(case.argv),
+                    reason: "The policy lists the commands that this agent may run, and this is not one.".into(),
+                    hint: "Use an ordinary development tool, or ask the user to add an allow rule.".into(),
+                };
+                self.findings.add(decision, finding);
+                if decision == Decision::Ask && case.is_builtin() {
+                    self.findings.ask_ahead(finding());
+                }
+            }
         }
     }
 

@@ -11,6 +11,7 @@ use super::compile::decision;
 use super::operation::Shared;
 use super::schema::{AgentTable, LimitsTable, Text};
 use super::{Document, PolicyError, unknown};
+use crate::network::Rules;
 use crate::{Limits, Settings};
 
 pub(crate) type Agents = BTreeMap<String, Settings>;
@@ -32,8 +33,7 @@ pub(crate) fn settings(documents: &[Document]) -> Result<Agents, PolicyError> {
     }
     // Only now is each agent whole. A fault is laid at the last table that has a part of it.
     for (document, (name, table)) in tables().rev() {
-        let place = table.sandbox_profile.as_ref().unwrap_or(name);
-        agents[name.get_ref()].network.validate().map_err(|fault| document.error(place, fault.to_string()))?;
+        document.whole_network(name, table, &agents[name.get_ref()].network)?;
     }
     Ok(agents)
 }
@@ -81,10 +81,25 @@ impl Document<'_> {
         for (given, ports) in
             [(&table.host_ports, &mut rules.host_ports), (&table.publish_ports, &mut rules.publish_ports)]
         {
-            given.iter().for_each(|given| ports.clone_from(given));
+            given.iter().for_each(|given| ports.clone_from(given.get_ref()));
         }
         rules.ssh_agent = table.ssh_agent.unwrap_or(rules.ssh_agent);
         Ok(())
+    }
+
+    /// Adds the ports a list at a time, to find the key at fault.
+    fn whole_network(&self, name: &Text, table: &AgentTable, whole: &Rules) -> Result<(), PolicyError> {
+        let mut rules = Rules { host_ports: Vec::new(), publish_ports: Vec::new(), ..whole.clone() };
+        let validate = |rules: &Rules, key: &Option<Spanned<Vec<u16>>>| {
+            rules.validate().map_err(|fault| match key {
+                Some(key) => self.error(key, fault.to_string()),
+                None => self.error(table.sandbox_profile.as_ref().unwrap_or(name), fault.to_string()),
+            })
+        };
+        validate(&rules, &None)?;
+        rules.host_ports.clone_from(&whole.host_ports);
+        validate(&rules, &table.host_ports)?;
+        validate(whole, &table.publish_ports)
     }
 
     pub(super) fn replace_list<T>(

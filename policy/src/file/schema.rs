@@ -48,8 +48,8 @@ pub(crate) struct AgentTable {
     pub(crate) workdirs: Option<Vec<Text>>,
     pub(crate) shell: Option<bool>,
     pub(crate) network: Option<Vec<Text>>,
-    pub(crate) host_ports: Option<Vec<u16>>,
-    pub(crate) publish_ports: Option<Vec<u16>>,
+    pub(crate) host_ports: Option<Spanned<Vec<u16>>>,
+    pub(crate) publish_ports: Option<Spanned<Vec<u16>>>,
     pub(crate) credentials: Option<Vec<Text>>,
     pub(crate) ssh_agent: Option<bool>,
 }
