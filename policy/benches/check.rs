@@ -58,7 +58,7 @@ fn commands() -> Result<Vec<String>, Box<dyn Error>> {
     if commands.is_empty() { Err("no commands to check".into()) } else { Ok(commands) }
 }
 
-fn report(label: &str, agent: &Agent, commands: &[String]) {
+fn report(label: &str, agent: &Agent, commands: &[String]) -> Duration {
     let mut times = vec![Vec::new(); commands.len()];
     // Each round goes through all commands, so that none is timed with its own branches still warm.
     for _ in 0..ROUNDS {
@@ -71,6 +71,7 @@ fn report(label: &str, agent: &Agent, commands: &[String]) {
     times.sort_unstable();
     let (median, p99) = (times[times.len() / 2], times[times.len() * 99 / 100]);
     println!("check, {label}: median {median:.2?}, p99 {p99:.2?} over {} commands", times.len());
+    median
 }
 
 fn thousand_rules() -> Result<Source, std::fmt::Error> {
@@ -105,8 +106,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let first = time(|| Policy::new(&[]));
     println!("compile the defaults: {first:.2?} at first, then {:.2?}", median(|| Policy::new(&[])));
     let (commands, agent) = (commands()?, Policy::new(&[])?.agent("default")?);
-    report("defaults", &agent, &commands);
-    report("1,000 more rules", &Policy::new(&[thousand_rules()?])?.agent("default")?, &commands);
+    let few = report("defaults", &agent, &commands);
+    let many = report("1,000 more rules", &Policy::new(&[thousand_rules()?])?.agent("default")?, &commands);
+    println!("1,000 more rules make the median check {:.2} times as long", many.div_duration_f64(few));
 
     let names = ["main.rs", "index.test.ts", "README.md", "config.py", ".gitignore", "schema.json"];
     let names = || names.iter().cycle().take(1_000_000).map(|name| black_box(name.as_bytes()));
