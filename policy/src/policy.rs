@@ -13,8 +13,8 @@ use crate::{Agent, Decision, Operation, Place, PolicyError, Settings, Source};
 
 #[derive(Clone)]
 pub struct Policy {
-    agents: BTreeMap<String, Settings>,
-    rules: Arc<RuleSet>,
+    pub(crate) agents: BTreeMap<String, Settings>,
+    pub(crate) rules: Arc<RuleSet>,
     operation: Operation,
 }
 
@@ -27,9 +27,13 @@ impl fmt::Debug for Policy {
 impl Policy {
     /// Compiles the built-in defaults and then `sources`, and tries the examples of the latter.
     pub fn new(sources: &[Source]) -> Result<Self, PolicyError> {
-        let parse_built_in = |(name, text)| Document::parse(name, text);
         let own = sources.iter().map(|source| Document::parse(&source.name, &source.text));
-        let own = own.collect::<Result<Vec<_>, _>>()?;
+        Ok(Self::compile(own.collect::<Result<_, _>>()?)?.0)
+    }
+
+    /// Gives the operator's documents back.
+    pub(crate) fn compile(own: Vec<Document>) -> Result<(Self, Vec<Document>), PolicyError> {
+        let parse_built_in = |(name, text)| Document::parse(name, text);
         let agents = file::settings(&own)?;
         let lists_programs = agents.values().any(|agent| agent.unmatched != Decision::Allow);
         let built_in = DEFAULTS.into_iter().chain(lists_programs.then_some(DEVELOPMENT));
@@ -42,7 +46,7 @@ impl Policy {
             operation: file::operation(&documents)?,
         };
         policy.try_examples(&documents, built_in)?;
-        Ok(policy)
+        Ok((policy, documents.split_off(built_in)))
     }
 
     /// The agent named `default` always exists.

@@ -1,6 +1,8 @@
 //! One parsed policy file, which can say where each of its values stands.
 
+use serde::Deserialize;
 use toml::Spanned;
+use toml::de::{DeTable, Deserializer};
 
 use super::schema::{File, Header, Text};
 use super::{PolicyError, unknown};
@@ -9,27 +11,40 @@ use crate::verdict::excerpt;
 
 pub(crate) struct Document<'a> {
     name: &'a str,
-    text: &'a str,
+    pub(crate) text: &'a str,
     pub(crate) file: File,
 }
 
 impl<'a> Document<'a> {
+    /// A document that knows its text, and holds no keys yet.
+    pub(crate) fn blank(name: &'a str, text: &'a str) -> Self {
+        Self { name, text: text.strip_prefix('\u{feff}').unwrap_or(text), file: File::default() }
+    }
+
     pub(crate) fn parse(name: &'a str, text: &'a str) -> Result<Self, PolicyError> {
-        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-        let mut document = Self { name, text, file: File::default() };
-        match toml::from_str(text) {
+        let blank = Self::blank(name, text);
+        Self::of_tree(name, text, DeTable::parse(blank.text).map_err(|error| blank.toml_error(&error))?)
+    }
+
+    /// `tree` is `text` as TOML, or a part of it.
+    pub(crate) fn of_tree(name: &'a str, text: &'a str, tree: Spanned<DeTable>) -> Result<Self, PolicyError> {
+        let mut document = Self::blank(name, text);
+        match File::deserialize(Deserializer::from(tree)) {
             Ok(file) => document.file = file,
             Err(error) => {
                 // A file of another version has other keys, and the version is then the cause.
-                if let Ok(Header { version }) = toml::from_str(text) {
+                if let Ok(Header { version }) = toml::from_str(document.text) {
                     document.check_version(version.as_ref())?;
                 }
-                let offset = error.span().map_or(0, |span| span.start);
-                return Err(document.error_at(offset, reword(error.message())));
+                return Err(document.toml_error(&error));
             }
         }
         document.check_version(document.file.version.as_ref())?;
         Ok(document)
+    }
+
+    pub(crate) fn toml_error(&self, error: &toml::de::Error) -> PolicyError {
+        self.error_at(error.span().map_or(0, |span| span.start), reword(error.message()))
     }
 
     fn check_version(&self, version: Option<&Spanned<toml::Value>>) -> Result<(), PolicyError> {

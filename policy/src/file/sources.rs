@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -38,6 +38,12 @@ pub fn default_sources() -> Vec<Source> {
 
 /// Reads the file at `path`, if there is one, and then `policy.d/*.toml` beside it in name order.
 pub fn read_sources(path: &Path) -> Result<Vec<Source>, PolicyError> {
+    let mut room = MAX_POLICY_BYTES;
+    source_paths(path)?.iter().map(|path| read(path, &mut room)).collect()
+}
+
+/// The files that [`read_sources`] reads.
+pub fn source_paths(path: &Path) -> Result<Vec<PathBuf>, PolicyError> {
     let mut paths = Vec::new();
     // A link that leads nowhere is an error, not a reason to fall back on the defaults.
     if if_present(path, fs::symlink_metadata(path))?.is_some() {
@@ -53,8 +59,7 @@ pub fn read_sources(path: &Path) -> Result<Vec<Source>, PolicyError> {
         }
     }
     paths[first_extra..].sort_unstable();
-    let mut room = MAX_POLICY_BYTES;
-    paths.iter().map(|path| read(path, &mut room)).collect()
+    Ok(paths)
 }
 
 fn if_present<T>(path: &Path, result: io::Result<T>) -> Result<Option<T>, PolicyError> {

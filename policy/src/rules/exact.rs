@@ -1,6 +1,6 @@
 //! An exception's `argv`: one program with exactly these arguments, and no pattern syntax.
 
-use super::pattern::Fit;
+use super::pattern::{Fit, Pattern};
 use super::programs::{Names, Programs};
 use crate::Bytes;
 use crate::path::base_name;
@@ -19,6 +19,12 @@ impl Exact {
         let (name, subcommand) = programs.undash(name).map_or((name, None), |(name, rest)| (name, Some(rest)));
         let program = programs.identify(name).0.usual.unwrap_or(name).into();
         Ok(Self { program, args: subcommand.iter().chain(args).map(|&arg| arg.into()).collect() })
+    }
+
+    /// A pattern that matches this command, among others.
+    pub(crate) fn outline(&self) -> Pattern {
+        let operands = self.args.iter().take_while(|arg| !arg.starts_with(b"-")).map(|arg| vec![arg.clone()]);
+        Pattern { programs: vec![self.program.clone()], operands: operands.collect(), options: Vec::new() }
     }
 
     pub(crate) fn names(&self, names: Names) -> bool {

@@ -1,6 +1,7 @@
 //! A compiled policy: its rules, and what it knows about programs.
 
 pub(crate) mod arguments;
+mod compare;
 pub(crate) mod exact;
 pub(crate) mod files;
 pub(crate) mod index;

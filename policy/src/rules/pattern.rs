@@ -15,14 +15,14 @@ const MAX_READINGS: usize = 16;
 pub(crate) struct Pattern {
     pub(crate) programs: Vec<Bytes>,
     pub(crate) operands: Vec<Vec<Bytes>>,
-    options: Vec<Vec<OptionPattern>>,
+    pub(super) options: Vec<Vec<OptionPattern>>,
 }
 
 #[derive(Clone, Debug)]
-struct OptionPattern {
-    key: Bytes,
+pub(super) struct OptionPattern {
+    pub(super) key: Bytes,
     /// Any value will do if there are none.
-    values: Vec<Bytes>,
+    pub(super) values: Vec<Bytes>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

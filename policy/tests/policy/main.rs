@@ -2,6 +2,7 @@
 //!
 //! The commands in these tests are only ever checked. None is run.
 
+mod ahead;
 mod destructive;
 mod exact_exceptions;
 mod files;
@@ -11,7 +12,10 @@ mod limits;
 mod operator_rules;
 mod properties;
 mod protected_files;
+mod review;
+mod schema;
 mod secrets;
+mod settings;
 mod support;
 mod syntax;
 mod unmatched;

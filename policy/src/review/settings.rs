@@ -1,0 +1,67 @@
+//! Warns of settings that name what is not there, or that have no effect.
+
+use std::path::Path;
+
+use super::Machine;
+use crate::file::Document;
+use crate::file::schema::{AgentTable, Text};
+use crate::network::{Credential, Reach};
+use crate::verdict::excerpt;
+use crate::{Policy, PolicyError, Settings};
+
+pub(super) fn warnings(policy: &Policy, documents: &[Document], machine: &dyn Machine) -> Vec<PolicyError> {
+    let mut warnings = Vec::new();
+    for document in documents {
+        let file = &document.file;
+        let mut warn = |text: &Text, complaint: &str| {
+            warnings.push(document.error(text, format!("`{}` {complaint}", excerpt(text.get_ref().as_bytes()))));
+        };
+        let users = file.agents.values().map(|table| &table.users).chain([&file.approvers]).flatten().flatten();
+        for user in users.filter(|user| !machine.has_user(user.get_ref())) {
+            warn(user, "is no user of this machine; mend the name, or make the account");
+        }
+        for credential in file.credentials.values() {
+            if let Some(fault) = machine.credential_fault(Path::new(credential.file.get_ref())) {
+                warn(
+                    &credential.file,
+                    &format!("gives no token: {fault}; the daemon's user must be able to read one there"),
+                );
+            }
+        }
+        for (name, table) in &file.agents {
+            agent(name, table, &policy.agents[name.get_ref()], &mut warn);
+        }
+    }
+    warnings
+}
+
+fn agent(name: &Text, table: &AgentTable, settings: &Settings, warn: &mut impl FnMut(&Text, &str)) {
+    let network = &settings.network;
+    if table.users.is_some() && settings.users.as_ref().is_some_and(Vec::is_empty) {
+        warn(name, "has an empty `users`, so nobody may act as it; leave the key out to mean anyone");
+    }
+    if table.workdirs.is_some() && settings.workdirs.as_ref().is_some_and(Vec::is_empty) {
+        warn(name, "has an empty `workdirs`, so it may work nowhere; leave the key out to mean anywhere");
+    }
+    if let Some(host) = table.network.iter().flatten().next().filter(|_| network.reach == Reach::None) {
+        warn(
+            host,
+            &format!(
+                "is out of reach: the {} profile has no network; set sandbox_profile = \"network\"",
+                settings.profile
+            ),
+        );
+    }
+    let is_reachable = |credential: &Credential| {
+        credential.hosts.iter().any(|pattern| match pattern.exact() {
+            Some(host) => pattern.ports().iter().any(|&port| network.connect(host, port).is_ok()),
+            None => network.reach != Reach::None,
+        })
+    };
+    for name in table.credentials.iter().flatten() {
+        if network.credentials.iter().any(|credential| credential.name == *name.get_ref() && !is_reachable(credential))
+        {
+            warn(name, "is never sent: the agent may reach none of its hosts; add them to `network`");
+        }
+    }
+}
