@@ -1,0 +1,184 @@
+//! `palisade policy show`: the policy in force, as TOML or as JSON.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use palisade_daemon::history;
+use palisade_policy::{Decision, Policy, Settings, Source, default_sources, quoted, read_sources};
+use palisade_protocol::one_line;
+use serde_json::{Map, Value, json};
+
+use crate::cli::Locations;
+use crate::print;
+
+/// The lists of tables, which add up across files.
+const LISTS: [&str; 5] = ["rules", "exceptions", "programs", "files", "wrappers"];
+/// These keys are printed before the others.
+const LEADING: [&str; 7] = ["sandbox_profile", "id", "rule", "names", "decision", "commands", "argv"];
+
+pub fn main(locations: &Locations, agent: Option<&str>, defaults: bool, json: bool) -> Result<()> {
+    let main_file = super::main_file(locations)?;
+    let daemon = super::daemon_of(locations, &main_file)?;
+    let (version, error) =
+        daemon.as_ref().map_or((None, None), |it| (Some(it.policy_version), it.policy_error.clone()));
+    let sources = match daemon {
+        Some(status) if error.is_some() => {
+            let kept = history::read(status.state.as_ref(), status.policy_version);
+            kept.context("the files are not in force, and the last good policy is for the daemon's user to read")?.files
+        }
+        _ => read_sources(&main_file)?,
+    };
+    let policy = Policy::new(&sources)?;
+    let merged = merge(&policy, &sources, agent)?;
+    let built_in = built_in(&merged)?;
+    let files: Vec<_> = sources.iter().map(|source| source.name.as_str()).collect();
+    if json {
+        let mut answer = merged;
+        (answer["sources"], answer["built_in"]) = (json!(files), json!(built_in));
+        (answer["policy_version"], answer["policy_error"]) = (json!(version), json!(error));
+        if defaults {
+            answer["defaults"] = json!(default_sources());
+        }
+        return Ok(print::json(&answer)?);
+    }
+
+    let mut lines = vec![format!("# From: {}", [&["the built-in defaults"], &files[..]].concat().join(", "))];
+    lines.extend(version.map(|version| format!("# The daemon has this as version {version}.")));
+    lines.extend(error.map(|error| format!("# It is the last good policy. The files are NOT IN FORCE: {error}")));
+    as_toml(&merged, &mut lines);
+    if defaults {
+        for Source { name, text } in default_sources() {
+            lines
+                .extend([String::new(), format!("# Built in: {name}")].into_iter().chain(text.lines().map(Into::into)));
+        }
+    } else {
+        lines.extend([String::new(), "# Built-in rules (--defaults prints them in full):".into()]);
+        let text = |rule: &Value, key: &str| rule[key].as_str().unwrap_or_default().to_owned();
+        let short = |rule| format!("#   {:15} {:5} {}", text(rule, "id"), text(rule, "decision"), text(rule, "reason"));
+        lines.extend(built_in.iter().map(short));
+    }
+    Ok(lines.iter().try_for_each(|line| print::line(one_line(line)))?)
+}
+
+fn parse(sources: &[Source]) -> Result<Vec<Value>> {
+    sources.iter().map(|source| Ok(toml::from_str(&source.text)?)).collect()
+}
+
+fn items<'a>(files: &'a [Value], key: &'a str) -> impl Iterator<Item = &'a Value> {
+    files.iter().filter_map(move |file| file[key].as_array()).flatten()
+}
+
+/// One policy file that means the same as all of them, with every setting spelled out.
+fn merge(policy: &Policy, sources: &[Source], agent: Option<&str>) -> Result<Value> {
+    let (files, operation) = (parse(sources)?, policy.operation());
+    let approvals = json!({ "timeout": time(operation.approval_timeout), "notify": operation.notify });
+    let mut merged = json!({ "approvers": operation.approvers, "approvals": approvals });
+    for name in agent.map_or_else(|| policy.agent_names().collect(), |agent| vec![agent]) {
+        merged["agents"][name] = settings(policy.agent(name)?.settings());
+    }
+    let applies = |table: &&Value| {
+        agent.zip(table["agents"].as_array()).is_none_or(|(agent, names)| names.iter().any(|name| name == agent))
+    };
+    for list in LISTS {
+        merged[list] = items(&files, list).filter(applies).cloned().collect();
+    }
+    let entries = |key: &'static str| files.iter().filter_map(move |file| file[key].as_object()).flatten();
+    for key in ["resolve", "credentials"] {
+        merged[key] = entries(key).map(|(name, value)| (name.clone(), value.clone())).collect();
+    }
+    let secrets: Vec<_> = files.iter().map(|file| file["secrets"].clone()).collect();
+    merged["secrets"] =
+        entries("secrets").map(|(key, _)| (key.clone(), items(&secrets, key).cloned().collect::<Value>())).collect();
+    Ok(merged)
+}
+
+/// Null stands for no bound.
+fn settings(settings: &Settings) -> Value {
+    let Settings {
+        profile,
+        unmatched,
+        limits,
+        read_paths,
+        write_paths,
+        env,
+        pass_env,
+        users,
+        workdirs,
+        shell,
+        network,
+    } = settings;
+    let credentials: Vec<_> = network.credentials.iter().map(|credential| &credential.name).collect();
+    json!({
+        "sandbox_profile": profile, "unmatched": unmatched, "shell": shell, "users": users, "workdirs": workdirs,
+        "read_paths": read_paths, "write_paths": write_paths, "env": env, "pass_env": pass_env,
+        "network": network.hosts, "host_ports": network.host_ports, "publish_ports": network.publish_ports,
+        "credentials": credentials, "ssh_agent": network.ssh_agent,
+        "limits": {
+            "timeout": limits.timeout.map(time), "idle": time(limits.idle), "processes": limits.processes,
+            "memory": limits.memory.map(size), "file_size": size(limits.file_size),
+        },
+    })
+}
+
+fn time(time: Duration) -> String {
+    humantime::format_duration(time).to_string()
+}
+
+/// In the largest unit that loses nothing.
+fn size(bytes: u64) -> String {
+    let power = (bytes.trailing_zeros() / 10).min(3);
+    format!("{}{}", bytes >> (10 * power), ["B", "KiB", "MiB", "GiB"][power as usize])
+}
+
+/// The first rule of each id. The allow list counts only for an agent that sets `unmatched`.
+fn built_in(merged: &Value) -> Result<Vec<Value>> {
+    let allow = Decision::Allow.as_str();
+    let lists_programs =
+        merged["agents"].as_object().into_iter().flatten().any(|(_, agent)| agent["unmatched"] != allow);
+    let mut short: Vec<Value> = Vec::new();
+    for rule in items(&parse(&default_sources())?, "rules") {
+        if (lists_programs || rule["decision"] != allow) && short.iter().all(|seen| seen["id"] != rule["id"]) {
+            short.push(json!({ "id": rule["id"], "decision": rule["decision"], "reason": rule["reason"] }));
+        }
+    }
+    Ok(short)
+}
+
+fn as_toml(merged: &Value, lines: &mut Vec<String>) {
+    lines.push(format!("approvers = {}", inline(&merged["approvers"])));
+    let mut table = |header: String, table: &Value| {
+        if let Some(table) = table.as_object().filter(|table| !table.is_empty()) {
+            lines.extend([String::new(), header].into_iter().chain(pairs(table)));
+        }
+    };
+    for kind in ["agents", "credentials"] {
+        for (name, value) in merged[kind].as_object().into_iter().flatten() {
+            table(format!("[{kind}.{}]", key(name)), value);
+        }
+    }
+    for kind in ["resolve", "approvals", "secrets"] {
+        table(format!("[{kind}]"), &merged[kind]);
+    }
+    for kind in LISTS {
+        merged[kind].as_array().into_iter().flatten().for_each(|value| table(format!("[[{kind}]]"), value));
+    }
+}
+
+fn pairs(table: &Map<String, Value>) -> Vec<String> {
+    let mut entries: Vec<_> = table.iter().filter(|(_, value)| !value.is_null()).collect();
+    entries.sort_by_key(|(name, _)| LEADING.iter().position(|leading| leading == name).unwrap_or(LEADING.len()));
+    entries.into_iter().map(|(name, value)| format!("{} = {}", key(name), inline(value))).collect()
+}
+
+fn key(name: &str) -> String {
+    toml_edit::Key::new(name).to_string()
+}
+
+fn inline(value: &Value) -> String {
+    match value {
+        Value::String(text) => quoted(text),
+        Value::Array(items) => format!("[{}]", items.iter().map(inline).collect::<Vec<_>>().join(", ")),
+        Value::Object(table) if !table.is_empty() => format!("{{ {} }}", pairs(table).join(", ")),
+        other => other.to_string(),
+    }
+}
