@@ -49,6 +49,9 @@ pub enum Command {
     Doctor,
     /// Show what an agent can read, write and reach here, or why a path is hidden
     Explain(ExplainArgs),
+    /// Write, check, show and roll back the policy
+    #[command(subcommand)]
+    Policy(crate::policy::Action),
     /// List sessions and their background jobs
     Sessions {
         #[command(subcommand)]

@@ -8,6 +8,7 @@ mod daemon;
 mod doctor;
 mod explain;
 mod paths;
+mod policy;
 mod print;
 mod run;
 mod sessions;
@@ -45,6 +46,7 @@ fn dispatch(Cli { locations, json, command }: Cli) -> Result<i32> {
         Command::Daemon(args) => daemon::main(&locations, args, json).map(|()| 0),
         Command::Doctor => doctor::main(&locations, json),
         Command::Explain(args) => explain::main(&locations, args, json).map(|()| 0),
+        Command::Policy(action) => policy::main(&locations, action, json),
         Command::Sessions { action } => sessions::main(&locations, action, json).map(|()| 0),
         Command::Status => control::status(&locations, json),
         Command::Stop => control::stop(&locations, json),

@@ -23,6 +23,7 @@ mod live_policy;
 mod missing_features;
 mod network;
 mod ordinary_work;
+mod policy_commands;
 mod processes;
 mod protocol;
 mod refusals;
