@@ -1,0 +1,130 @@
+//! `palisade approvals`, `approve` and `deny`. None starts a daemon.
+
+use anyhow::{Context, Result};
+use clap::Args;
+use palisade_protocol::{Approval, Channel, Request, Response};
+use serde_json::json;
+
+use crate::cli::Locations;
+use crate::watch::text::{self, quoted, span, visible};
+use crate::{connect, print};
+
+#[derive(Args)]
+pub struct ApproveArgs {
+    /// As `palisade approvals` lists it
+    id: String,
+    /// Also write an exception, so that this very command is not asked about again
+    #[arg(long)]
+    always: bool,
+}
+
+#[derive(Args)]
+pub struct DenyArgs {
+    /// As `palisade approvals` lists it
+    id: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Answer {
+    Approve,
+    Always,
+    Deny,
+}
+
+impl Answer {
+    pub fn send(self, daemon: &mut Channel, id: &str) -> Result<()> {
+        let request = match self {
+            Self::Deny => Request::Deny { id: id.into() },
+            _ => Request::Approve { id: id.into(), always: self == Self::Always },
+        };
+        match connect::ask(daemon, &request, &[])? {
+            Response::Ok => Ok(()),
+            other => Err(connect::unexpected(&other)),
+        }
+    }
+
+    /// As the audit log has it.
+    fn state(self) -> &'static str {
+        match self {
+            Self::Approve => "approved",
+            Self::Always => "approved-always",
+            Self::Deny => "denied",
+        }
+    }
+
+    pub fn report(self, id: &str) -> String {
+        match self {
+            Self::Approve => format!("Approved {}.", quoted(id)),
+            Self::Always => format!("Approved {}, now and from now on.", quoted(id)),
+            Self::Deny => format!("Denied {}.", quoted(id)),
+        }
+    }
+}
+
+pub fn pending(daemon: &mut Channel) -> Result<Vec<Approval>> {
+    match connect::ask(daemon, &Request::Approvals, &[])? {
+        Response::Approvals { approvals } => Ok(approvals),
+        other => Err(connect::unexpected(&other)),
+    }
+}
+
+pub fn arguments(approval: &Approval) -> Vec<String> {
+    approval.question.argv.iter().map(|argument| quoted(&argument.0)).collect()
+}
+
+/// All that a person needs for a decision: labels, each with words that are safe to show.
+pub fn details(approval: &Approval) -> Vec<(&'static str, Vec<String>)> {
+    let Approval { user, agent, workdir, question, .. } = approval;
+    let prose = |text: &str| visible(text).split(' ').map(String::from).collect();
+    let mut details = vec![("command", arguments(approval))];
+    if question.argv.iter().any(|argument| !argument.0.is_ascii()) {
+        details.push(("beware", prose("It is not all ASCII, so a letter may only look like the one you expect.")));
+    }
+    details.extend(question.program.iter().map(|program| ("program", vec![quoted(program)])));
+    details.push(("in", vec![quoted(&question.cwd)]));
+    if *workdir != question.cwd {
+        details.push(("workdir", vec![quoted(workdir)]));
+    }
+    details.push(("from", vec![quoted(user), "as agent".into(), quoted(agent)]));
+    details.push(("rule", prose(&format!("{}: {}", question.rule, question.reason))));
+    details
+}
+
+pub fn list(locations: &Locations, json: bool) -> Result<()> {
+    let approvals = connect::existing(locations)?.as_mut().map(pending).transpose()?.unwrap_or_default();
+    if approvals.is_empty() && !json {
+        print::line("Nothing waits for approval.")?;
+    }
+    for approval in &approvals {
+        if json { print::line(text::json(approval)?)? } else { describe(approval)? }
+    }
+    Ok(())
+}
+
+fn describe(approval: &Approval) -> Result<()> {
+    let (waited, left) = (span(approval.waiting_secs), span(approval.expires_in_secs));
+    print::line(format_args!("{}  has waited {waited}, and is refused in {left}", quoted(&approval.id)))?;
+    // Left to the terminal, a long line would go on at the margin, and could pass for another request.
+    let terminal = rustix::termios::tcgetwinsize(rustix::stdio::stdout()).ok().filter(|size| size.ws_col > 20);
+    let columns = terminal.map_or(usize::MAX, |size| usize::from(size.ws_col) - 11);
+    for (mut label, words) in details(approval) {
+        for row in text::wrap(words, columns) {
+            print::line(format_args!("  {:9}{row}", std::mem::take(&mut label)))?;
+        }
+    }
+    Ok(())
+}
+
+pub fn approve(locations: &Locations, ApproveArgs { id, always }: ApproveArgs, json: bool) -> Result<()> {
+    decide(locations, &id, if always { Answer::Always } else { Answer::Approve }, json)
+}
+
+pub fn deny(locations: &Locations, DenyArgs { id }: DenyArgs, json: bool) -> Result<()> {
+    decide(locations, &id, Answer::Deny, json)
+}
+
+fn decide(locations: &Locations, id: &str, answer: Answer, json: bool) -> Result<()> {
+    let absent = "no daemon is running, so nothing waits for approval; name another daemon with --socket";
+    answer.send(&mut connect::existing(locations)?.context(absent)?, id)?;
+    Ok(if json { print::json(&json!({ "id": id, "state": answer.state() })) } else { print::line(answer.report(id)) }?)
+}

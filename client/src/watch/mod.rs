@@ -1,0 +1,68 @@
+//! `palisade watch`: what waits, runs and is refused, with one-key decisions.
+
+mod activity;
+mod feed;
+mod keys;
+mod queue;
+mod screen;
+pub mod text;
+mod view;
+
+use std::io::{self, IsTerminal};
+use std::time::Instant;
+
+use anyhow::{Result, bail};
+
+use crate::cli::Locations;
+use feed::{Feed, Update};
+use keys::Key;
+use screen::{Input, Screen};
+use view::View;
+
+pub fn main(locations: Locations, json: bool) -> Result<i32> {
+    if json || !io::stdin().is_terminal() || !io::stdout().is_terminal() {
+        bail!("`watch` is for a terminal; in a script, use `palisade approvals` and `palisade audit --follow`");
+    }
+    // The screen comes first, so that the feed's thread inherits its blocked signals.
+    let mut screen = Screen::enter()?;
+    let (feed, mut view) = (Feed::start(locations), View::default());
+    loop {
+        screen.terminal.draw(|frame| view.draw(frame, Instant::now()))?;
+        // Keys come before news, so that a key is judged against what is on the screen.
+        match screen.wait()? {
+            Input::End(status) => return Ok(status),
+            Input::Keys(keys) if keys.contains(&Key::Quit) => return Ok(0),
+            Input::Keys(keys) => keys.into_iter().for_each(|key| press(key, &mut view, &feed)),
+            Input::Resized => view.queue.unsettle(),
+        }
+        feed.updates().for_each(|update| take(update, &mut view));
+    }
+}
+
+fn press(key: Key, view: &mut View, feed: &Feed) {
+    view.notice.clear();
+    match key {
+        Key::Step(by) => view.queue.step(by),
+        Key::Scroll(pages) => view.scroll(pages),
+        Key::Answer(answer) => match view.queue.take(Instant::now()) {
+            Ok(approval) => feed.decide(approval, answer),
+            Err(why) => view.notice = why.into(),
+        },
+        Key::Other | Key::Quit => view.queue.unsettle(),
+    }
+}
+
+fn take(update: Update, view: &mut View) {
+    match update {
+        Update::News { pending, records } => {
+            view.trouble = None;
+            view.queue.replace(pending, Instant::now());
+            records.iter().for_each(|record| view.activity.note(record));
+        }
+        Update::Away(why) => {
+            view.trouble = Some(why);
+            view.queue.replace(Vec::new(), Instant::now());
+        }
+        Update::Decided(report) => view.notice = report,
+    }
+}

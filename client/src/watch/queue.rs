@@ -1,0 +1,184 @@
+//! The pending requests, and which of them a key may decide.
+//!
+//! The selection is a request, not a row. It can be decided only once it has been on the screen
+//! for a moment, and if it goes away by itself, no other takes its place until a key says so.
+
+use std::time::{Duration, Instant};
+
+use palisade_protocol::Approval;
+
+/// Longer than it takes to stop a finger that is already moving.
+const SETTLING: Duration = Duration::from_millis(500);
+/// After this long with nothing pending, nobody is still about to answer a request that has gone.
+const FORGETTING: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+pub struct Queue {
+    pub pending: Vec<Approval>,
+    selection: Selection,
+    /// Answered here, though perhaps still in a list that was on its way.
+    answered: Option<Approval>,
+}
+
+#[derive(Clone, Copy, Default)]
+enum Selection {
+    #[default]
+    Nothing,
+    /// `shown` is since when it has been on the screen, undisturbed.
+    At {
+        index: usize,
+        shown: Option<Instant>,
+    },
+    Gone(Instant),
+}
+
+/// An id alone is not enough, as another daemon may use it again.
+pub fn is_same(one: &Approval, other: &Approval) -> bool {
+    (&one.id, one.uid, &one.agent, &one.session, &one.command, &one.question)
+        == (&other.id, other.uid, &other.agent, &other.session, &other.command, &other.question)
+}
+
+impl Queue {
+    pub fn index(&self) -> Option<usize> {
+        if let Selection::At { index, .. } = self.selection { Some(index) } else { None }
+    }
+
+    pub fn selected(&self) -> Option<&Approval> {
+        self.pending.get(self.index()?)
+    }
+
+    pub fn has_lost_selection(&self) -> bool {
+        matches!(self.selection, Selection::Gone(_))
+    }
+
+    pub fn replace(&mut self, mut pending: Vec<Approval>, now: Instant) {
+        if let Some(answered) = self.answered.take() {
+            pending.retain(|approval| !is_same(approval, &answered));
+        }
+        self.selection = match self.selection {
+            Selection::At { index, shown } => {
+                let index = pending.iter().position(|approval| is_same(approval, &self.pending[index]));
+                index.map_or(Selection::Gone(now), |index| Selection::At { index, shown })
+            }
+            Selection::Gone(since) if !self.pending.is_empty() || now < since + FORGETTING => self.selection,
+            _ if pending.is_empty() => Selection::Nothing,
+            _ => Selection::At { index: 0, shown: None },
+        };
+        self.pending = pending;
+    }
+
+    pub fn step(&mut self, by: isize) {
+        let Some(last) = self.pending.len().checked_sub(1) else { return };
+        let index = self.index().map_or(0, |index| index.saturating_add_signed(by).min(last));
+        if self.index() != Some(index) {
+            self.selection = Selection::At { index, shown: None };
+        }
+    }
+
+    /// The selected request has been drawn.
+    pub fn mark_shown(&mut self, now: Instant) {
+        if let Selection::At { shown, .. } = &mut self.selection {
+            shown.get_or_insert(now);
+        }
+    }
+
+    /// Starts the moment again, so that a key that is held down or text that is typed decides nothing.
+    pub fn unsettle(&mut self) {
+        if let Selection::At { shown, .. } = &mut self.selection {
+            *shown = None;
+        }
+    }
+
+    pub fn is_settled(&self, now: Instant) -> bool {
+        matches!(self.selection, Selection::At { shown: Some(since), .. } if now >= since + SETTLING)
+    }
+
+    /// The request that a key pressed `now` decides, or why there is none.
+    pub fn take(&mut self, now: Instant) -> Result<Approval, &'static str> {
+        let index = self.index().ok_or("Nothing was decided: no request is selected.")?;
+        if !self.is_settled(now) {
+            self.unsettle();
+            return Err("Nothing was decided: that key came too soon. Read the request, then press it again.");
+        }
+        let approval = self.pending.remove(index);
+        self.selection = Selection::Nothing;
+        self.step(0);
+        Ok(self.answered.insert(approval).clone())
+    }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    pub fn request(id: &str, argv: &[&str]) -> Approval {
+        let fields = json!({
+            "id": id, "uid": 1000, "user": "alice", "agent": "default", "session": "1", "command": "2",
+            "workdir": "/srv/app", "rule": "review", "reason": "It is reviewed.", "subject": "deploy", "cwd": "/srv/app",
+            "program": "/usr/bin/deploy", "argv": argv, "waiting_secs": 0, "expires_in_secs": 900,
+        });
+        serde_json::from_value(fields).unwrap()
+    }
+
+    fn list(ids: &[&str]) -> Vec<Approval> {
+        ids.iter().map(|id| request(id, &["deploy"])).collect()
+    }
+
+    /// A queue whose first request has settled by the time that is returned.
+    fn showing(ids: &[&str]) -> (Queue, Instant) {
+        let (mut queue, start) = (Queue::default(), Instant::now());
+        queue.replace(list(ids), start);
+        queue.mark_shown(start);
+        (queue, start + SETTLING)
+    }
+
+    #[test]
+    fn a_request_that_arrives_does_not_take_the_selection() {
+        let (mut queue, now) = showing(&["shown"]);
+        queue.replace(list(&["new", "shown"]), now);
+        assert_eq!(queue.take(now).unwrap().id, "shown");
+    }
+
+    #[test]
+    fn when_the_shown_request_leaves_no_other_is_decided_until_it_is_chosen() {
+        let (mut queue, now) = showing(&["shown", "next"]);
+        let later = now + FORGETTING * 10;
+        for moment in [now, later] {
+            queue.replace(list(&["next"]), moment);
+            queue.mark_shown(moment);
+            assert!(queue.take(moment + SETTLING).is_err());
+        }
+        queue.step(1);
+        queue.mark_shown(later);
+        assert_eq!(queue.take(later + SETTLING).unwrap().id, "next");
+    }
+
+    #[test]
+    fn a_request_that_follows_close_on_one_that_left_is_not_selected() {
+        let (mut queue, now) = showing(&["shown"]);
+        queue.replace(list(&[]), now);
+        queue.replace(list(&["new"]), now + SETTLING);
+        assert_eq!(queue.index(), None);
+    }
+
+    #[test]
+    fn another_command_under_the_same_id_is_another_request() {
+        let (mut queue, now) = showing(&["1"]);
+        queue.replace(vec![request("1", &["deploy", "--force"])], now);
+        assert!(queue.take(now).is_err());
+    }
+
+    #[test]
+    fn a_key_that_is_held_down_decides_one_request() {
+        let (mut queue, now) = showing(&["first", "second"]);
+        let presses = (0..100).map(|press| now + SETTLING / 10 * press);
+        let decided = presses.filter_map(|now| {
+            let taken = queue.take(now).ok();
+            queue.mark_shown(now);
+            taken.map(|approval| approval.id)
+        });
+        assert_eq!(decided.collect::<Vec<_>>(), ["first"]);
+    }
+}
