@@ -6,6 +6,9 @@ use std::path::PathBuf;
 use clap::{ArgGroup, Args, Parser, Subcommand};
 use palisade_daemon::{INIT_ROLE, SUPERVISOR_ROLE};
 
+use crate::approvals::{ApproveArgs, DenyArgs};
+use crate::audit::AuditArgs;
+
 /// Lets an AI agent use a shell unattended: each command is checked against policy and run in a jail.
 #[derive(Parser)]
 #[command(version)]
@@ -57,6 +60,16 @@ pub enum Command {
         #[command(subcommand)]
         action: Option<SessionsAction>,
     },
+    /// List the commands that wait for a person
+    Approvals,
+    /// Let a waiting command go on
+    Approve(ApproveArgs),
+    /// Refuse a waiting command
+    Deny(DenyArgs),
+    /// Show commands and refusals as they happen, and decide requests with one key
+    Watch,
+    /// Print, follow or verify the audit log
+    Audit(AuditArgs),
     /// Show the daemon and its sessions
     Status,
     /// End the daemon and every command that it runs

@@ -1,5 +1,7 @@
 //! The `palisade` command.
 
+mod approvals;
+mod audit;
 mod check;
 mod cli;
 mod connect;
@@ -12,6 +14,7 @@ mod policy;
 mod print;
 mod run;
 mod sessions;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -48,6 +51,11 @@ fn dispatch(Cli { locations, json, command }: Cli) -> Result<i32> {
         Command::Explain(args) => explain::main(&locations, args, json).map(|()| 0),
         Command::Policy(action) => policy::main(&locations, action, json),
         Command::Sessions { action } => sessions::main(&locations, action, json).map(|()| 0),
+        Command::Approvals => approvals::list(&locations, json).map(|()| 0),
+        Command::Approve(args) => approvals::approve(&locations, args, json).map(|()| 0),
+        Command::Deny(args) => approvals::deny(&locations, args, json).map(|()| 0),
+        Command::Watch => watch::main(locations, json),
+        Command::Audit(args) => audit::main(&locations, args, json),
         Command::Status => control::status(&locations, json),
         Command::Stop => control::stop(&locations, json),
         Command::Supervisor => {
