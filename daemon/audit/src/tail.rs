@@ -1,9 +1,12 @@
 //! The end of the log: finding it, mending it and adding to it. The caller holds the lock.
 
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::fd::AsFd;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 
 use crate::anchor::Anchor;
 use crate::event::{Cause, Recovery};
@@ -14,23 +17,28 @@ use crate::record::{Link, Seal};
 pub struct Held {
     pub file: File,
     path: PathBuf,
-    identity: (u64, u64),
+    identity: Identity,
 }
 
 impl Held {
     pub fn open(path: PathBuf, append: bool) -> io::Result<Self> {
         let file = File::options().read(true).write(true).append(append).create(true).mode(0o600).open(&path)?;
-        Ok(Self { identity: identity(&file.metadata()?), file, path })
+        Ok(Self { identity: examine(&file, "".as_ref())?.0, file, path })
     }
 
     /// Its length, unless it has been removed or replaced.
     pub fn length_in_place(&self) -> Option<u64> {
-        fs::metadata(&self.path).ok().filter(|found| identity(found) == self.identity).map(|found| found.len())
+        examine(CWD, &self.path).ok().filter(|(identity, _)| *identity == self.identity).map(|(_, length)| length)
     }
 }
 
-fn identity(metadata: &Metadata) -> (u64, u64) {
-    (metadata.dev(), metadata.ino())
+type Identity = (u32, u32, u64);
+
+/// A file's identity and length. Asking for its times too would make the kernel keep finer ones,
+/// and so update the inode on every write.
+fn examine(at: impl AsFd, path: &Path) -> io::Result<(Identity, u64)> {
+    let found = statx(at, path, AtFlags::EMPTY_PATH, StatxFlags::INO | StatxFlags::SIZE)?;
+    Ok(((found.stx_dev_major, found.stx_dev_minor, found.stx_ino), found.stx_size))
 }
 
 pub struct Tail {
