@@ -33,5 +33,6 @@ mod streams;
 mod terminals;
 mod toolchains;
 mod users;
+mod watch;
 mod watching;
 mod workdirs;
