@@ -75,8 +75,8 @@ struct Filter {
     /// Only this user's, by name or uid
     #[arg(long, value_name = "USER")]
     user: Option<String>,
-    /// Only this session's
-    #[arg(long, value_name = "SESSION")]
+    /// Only this session's, by its id
+    #[arg(long, value_name = "ID")]
     session: Option<String>,
     /// Only these kinds of event
     #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = EVENTS)]

@@ -48,7 +48,7 @@ impl Activity {
             "result" | "failure" => self.running.retain(|entry| entry.command != text("command")),
             "refusal" => add(&mut self.refused, &format!("{}: {}", text("rule"), text("subject"))),
             // A daemon that crashed recorded no end to its commands.
-            "daemon" if text("state").starts_with("start") => self.running.clear(),
+            "daemon" if text("state") == "started" => self.running.clear(),
             _ => {}
         }
     }

@@ -1,0 +1,232 @@
+//! The approver's commands: `watch` on a terminal, `approvals`, `approve`, `deny` and `audit`.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::process::{Child, Stdio};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use nix::pty::openpty;
+use rustix::process::Signal;
+use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
+use serde_json::Value;
+
+use crate::lab::{Lab, RunToEnd, as_root, binary, eventually, first_line, signal};
+
+const REVIEW: &str = r#"
+[[rules]]
+id = "review"
+decision = "ask"
+commands = ["deploy"]
+reason = "Deploys are reviewed."
+
+[[rules]]
+id = "never"
+decision = "deny"
+commands = ["retire"]
+reason = "Nothing is retired."
+"#;
+/// Offered only once the selected request can be decided.
+const READY: &str = "a approve";
+const HOSTILE: &str = "a\x1b[2J\r\n\u{202e}\u{200b}         z";
+const HOSTILE_SHOWN: &str = r"$'a\u{1b}[2J\r\n\u{202e}\u{200b}‹9 spaces›z'";
+
+fn reviewed(lab: Lab) -> Lab {
+    lab.policy(REVIEW);
+    lab.stub("deploy");
+    lab
+}
+
+fn as_approver<T: Send>(lab: &Lab, work: impl FnOnce() -> T + Send) -> T {
+    if lab.has_root_daemon() { as_root(work) } else { work() }
+}
+
+/// Runs the stub, and returns once its request waits.
+fn deploy(lab: &Lab, argument: &str) -> Child {
+    let mut client = lab.palisade();
+    client.args(["run", "--", "./deploy", argument]).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let client = client.spawn().unwrap();
+    eventually("it waits", || lab.list("approvals").iter().any(|request| request["argv"][1] == argument));
+    client
+}
+
+/// An approver's terminal, with `palisade watch` in it.
+struct Watch<'a> {
+    lab: &'a Lab,
+    keyboard: File,
+    terminal: Arc<Mutex<vt100::Parser>>,
+    client: Child,
+}
+
+impl<'a> Watch<'a> {
+    fn new(lab: &'a Lab) -> Self {
+        let pty = openpty(None, None).unwrap();
+        rustix::io::fcntl_setfd(&pty.master, rustix::io::FdFlags::CLOEXEC).unwrap();
+        let (keyboard, end) = (File::from(pty.master), || pty.slave.try_clone().unwrap());
+        tcsetwinsize(&keyboard, Winsize { ws_row: 30, ws_col: 120, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
+        let mut command = lab.command("setsid");
+        command.arg("--ctty").arg(binary()).arg("watch").stdin(end()).stdout(end()).stderr(end());
+        let client = as_approver(lab, || command.spawn().unwrap());
+        let terminal = Arc::new(Mutex::new(vt100::Parser::new(30, 120, 0)));
+        let (fed, mut display, mut bytes) = (Arc::clone(&terminal), keyboard.try_clone().unwrap(), [0; 4096]);
+        thread::spawn(move || {
+            while let Ok(count @ 1..) = display.read(&mut bytes) {
+                fed.lock().unwrap().process(&bytes[..count]);
+            }
+        });
+        Self { lab, keyboard, terminal, client }
+    }
+
+    #[track_caller]
+    fn shows(&self, texts: &[&str]) {
+        eventually(&format!("the screen shows {texts:?}"), || {
+            let shown = self.terminal.lock().unwrap().screen().contents();
+            texts.iter().all(|text| shown.contains(text))
+        });
+    }
+
+    fn press(&self, keys: &str) {
+        (&self.keyboard).write_all(keys.as_bytes()).unwrap();
+    }
+
+    /// The exit status, once the terminal is as it was.
+    fn end(mut self) -> Option<i32> {
+        eventually("it exits", || self.client.try_wait().unwrap().is_some());
+        assert!(tcgetattr(&self.keyboard).unwrap().local_modes.contains(LocalModes::ICANON), "left in raw mode");
+        eventually("the screen is given back", || {
+            let screen = self.terminal.lock().unwrap().screen().clone();
+            !(screen.alternate_screen() || screen.hide_cursor() || screen.bracketed_paste())
+        });
+        self.client.wait().unwrap().code()
+    }
+}
+
+impl Drop for Watch<'_> {
+    fn drop(&mut self) {
+        let _ = as_approver(self.lab, || self.client.kill().and_then(|()| self.client.wait()));
+    }
+}
+
+#[test]
+fn watch_waits_for_a_daemon_and_starts_none() {
+    let lab = reviewed(Lab::on_demand());
+    let watch = Watch::new(&lab);
+    watch.shows(&["Waiting for the daemon"]);
+    assert_eq!(lab.status()["running"], false);
+    assert_eq!(lab.run("retire it").code, 126);
+    let mut running = lab.start("echo up; cat");
+    watch.shows(&["never: retire it", "Running: 1", "echo up; cat"]);
+    drop(running.stdin.take());
+    running.ran().ok();
+    watch.shows(&["Running: 0"]);
+    watch.press("q");
+    assert_eq!(watch.end(), Some(0));
+}
+
+#[test]
+fn one_key_denies_approves_or_approves_for_good() {
+    let lab = reviewed(Lab::new());
+    let watch = Watch::new(&lab);
+    for (key, argument, code) in [("d", "first", 126), ("a", "second", 0), ("w", "third", 0)] {
+        let client = deploy(&lab, argument);
+        watch.shows(&[&format!("command  deploy {argument}"), "Deploys are reviewed."]);
+        watch.shows(&[READY]);
+        watch.press(key);
+        assert_eq!(client.ran().code, code);
+    }
+    lab.run("./deploy third").ok();
+    assert_eq!(lab.read("marker").lines().count(), 3);
+}
+
+#[test]
+fn a_key_meant_for_a_request_that_has_left_decides_no_other() {
+    let lab = reviewed(Lab::new());
+    let (mut shown, other) = (deploy(&lab, "shown"), deploy(&lab, "other"));
+    let watch = Watch::new(&lab);
+    watch.shows(&["command  deploy shown", READY]);
+    shown.kill().unwrap();
+    shown.wait().unwrap();
+    watch.shows(&["no longer waits"]);
+    watch.press("a");
+    watch.shows(&["Nothing was decided"]);
+    watch.press("j");
+    watch.shows(&["command  deploy other", READY]);
+    watch.press("d");
+    assert!(other.ran().code == 126 && !lab.exists("marker"));
+}
+
+#[test]
+fn a_signal_gives_the_terminal_back() {
+    let lab = Lab::new();
+    let watch = Watch::new(&lab);
+    watch.shows(&["q quit"]);
+    as_approver(&lab, || signal(watch.client.id(), Signal::TERM));
+    assert_eq!(watch.end(), Some(143));
+    lab.cli(&["watch"]).fails(125, &["is for a terminal"]);
+}
+
+#[test]
+fn an_agents_text_is_spelled_out_wherever_an_approver_sees_it() {
+    let lab = reviewed(Lab::new());
+    let client = deploy(&lab, HOSTILE);
+    Watch::new(&lab).shows(&[&format!("command  deploy {HOSTILE_SHOWN}"), "not all ASCII"]);
+    assert!(lab.cli(&["approvals"]).ok().contains(HOSTILE_SHOWN));
+    for args in [&["approvals"][..], &["approvals", "--json"], &["audit"], &["audit", "--json"]] {
+        let shown = lab.cli(args).ok();
+        assert!(shown.contains("202e") && !shown.contains(['\x1b', '\r', '\u{202e}', '\u{200b}']), "{shown}");
+    }
+    let id = lab.list("approvals")[0]["id"].as_str().unwrap().to_owned();
+    as_approver(&lab, || lab.cli(&["deny", &id])).ok();
+    assert_eq!(client.ran().code, 126);
+}
+
+#[test]
+fn approve_works_once() {
+    let lab = reviewed(Lab::new());
+    let client = deploy(&lab, "now");
+    let id = lab.list("approvals")[0]["id"].as_str().unwrap().to_owned();
+    let approve = || as_approver(&lab, || lab.cli(&["approve", "--json", &id]));
+    assert_eq!(approve().json()["state"], "approved");
+    client.ran().ok();
+    approve().fails(125, &["no request with that id"]);
+}
+
+#[test]
+fn audit_filters_and_follows() {
+    let lab = reviewed(Lab::new());
+    for script in ["retire it", "echo one", "echo two"] {
+        lab.run(script);
+    }
+    let field = |name: &str, filters: &str| -> Vec<Value> {
+        let lines = lab.palisade().args(["audit", "--json"]).args(filters.split(' ')).ran().ok();
+        lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()[name].take()).collect()
+    };
+    assert_eq!(field("script", "--event command --agent default --since 1h --last 2"), ["echo one", "echo two"]);
+    assert_eq!(field("subject", &format!("--rule never --user {}", rustix::process::getuid().as_raw())), ["retire it"]);
+    for filter in ["--agent other", "--user nobody.test", "--session none", "--since 2999-01-01"] {
+        assert!(field("id", filter).is_empty(), "{filter}");
+    }
+    let mut follower = lab.palisade();
+    follower.args(["audit", "--follow", "--last", "1", "--event", "command"]).stdout(Stdio::piped());
+    let mut follower = follower.spawn().unwrap();
+    let first = first_line(&mut follower);
+    lab.run("echo three");
+    let second = first_line(&mut follower);
+    follower.kill().unwrap();
+    follower.wait().unwrap();
+    assert!(first.contains("script='echo two'") && second.contains("script='echo three'"), "{first}{second}");
+}
+
+#[test]
+fn without_a_daemon_audit_reads_the_files_and_verify_finds_an_edit() {
+    let lab = Lab::on_demand();
+    lab.run("echo one").ok();
+    assert!(lab.cli(&["audit", "verify"]).ok().contains("is intact"));
+    lab.cli(&["stop"]).ok();
+    assert!(lab.cli(&["audit"]).ok().contains("script='echo one'"));
+    let file = lab.state().join("audit/000000000001.jsonl");
+    fs::write(&file, fs::read_to_string(&file).unwrap().replace("echo one", "echo two")).unwrap();
+    let verified = lab.cli(&["audit", "verify"]);
+    assert!(verified.code == 1 && verified.stdout.contains("has been edited"), "{verified}");
+    assert_eq!(lab.status()["running"], false);
+}
