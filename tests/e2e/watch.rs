@@ -2,12 +2,13 @@
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
+use std::os::fd::OwnedFd;
 use std::process::{Child, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use nix::pty::openpty;
 use rustix::process::Signal;
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
 use serde_json::Value;
 
@@ -50,6 +51,15 @@ fn deploy(lab: &Lab, argument: &str) -> Child {
     client
 }
 
+/// Both ends, closed on exec from the start, so that no other test's child keeps the line up.
+fn pty() -> (File, OwnedFd) {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let master = openpt(flags).unwrap();
+    unlockpt(&master).unwrap();
+    let line = ioctl_tiocgptpeer(&master, flags).unwrap();
+    (master.into(), line)
+}
+
 /// An approver's terminal, with `palisade watch` in it.
 struct Watch<'a> {
     lab: &'a Lab,
@@ -60,9 +70,8 @@ struct Watch<'a> {
 
 impl<'a> Watch<'a> {
     fn new(lab: &'a Lab) -> Self {
-        let pty = openpty(None, None).unwrap();
-        rustix::io::fcntl_setfd(&pty.master, rustix::io::FdFlags::CLOEXEC).unwrap();
-        let (keyboard, end) = (File::from(pty.master), || pty.slave.try_clone().unwrap());
+        let (keyboard, line) = pty();
+        let end = || line.try_clone().unwrap();
         tcsetwinsize(&keyboard, Winsize { ws_row: 30, ws_col: 120, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
         let mut command = lab.command("setsid");
         command.arg("--ctty").arg(binary()).arg("watch").stdin(end()).stdout(end()).stderr(end());
@@ -163,6 +172,19 @@ fn a_signal_gives_the_terminal_back() {
     as_approver(&lab, || signal(watch.client.id(), Signal::TERM));
     assert_eq!(watch.end(), Some(143));
     lab.cli(&["watch"]).fails(125, &["is for a terminal"]);
+}
+
+#[test]
+fn watch_ends_without_a_crash_when_its_terminal_hangs_up() {
+    let lab = Lab::new();
+    let (mut display, line) = pty();
+    let end = || line.try_clone().unwrap();
+    let mut client = lab.palisade().arg("watch").stdin(end()).stdout(end()).stderr(end()).spawn().unwrap();
+    display.read_exact(&mut [0]).unwrap();
+    drop(display);
+    eventually("it exits", || client.try_wait().unwrap().is_some());
+    // 125 if it was drawing at that moment.
+    assert!(matches!(client.wait().unwrap().code(), Some(125 | 129)));
 }
 
 #[test]

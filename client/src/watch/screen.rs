@@ -1,6 +1,7 @@
 //! The terminal: taking it over, reading it, and giving it back however `watch` ends.
 
 use std::io::{self, BufWriter, Stdout, Write};
+use std::mem::ManuallyDrop;
 
 use anyhow::{Context, Result};
 use nix::sys::signal::Signal::{
@@ -32,7 +33,8 @@ pub enum Input {
 }
 
 pub struct Screen {
-    pub terminal: Terminal<TermionBackend<BufWriter<Stdout>>>,
+    /// Never dropped: it would write to a line that may have hung up, and panic at the failure.
+    pub terminal: ManuallyDrop<Terminal<TermionBackend<BufWriter<Stdout>>>>,
     usual: Termios,
     signals: SignalFd,
 }
@@ -49,8 +51,8 @@ impl Screen {
             give_back(&saved);
             report(panic);
         }));
-        let screen =
-            Self { terminal: Terminal::new(TermionBackend::new(BufWriter::new(io::stdout())))?, usual, signals };
+        let terminal = ManuallyDrop::new(Terminal::new(TermionBackend::new(BufWriter::new(io::stdout())))?);
+        let screen = Self { terminal, usual, signals };
         screen.take_over().context("cannot set up the terminal")?;
         Ok(screen)
     }
@@ -73,7 +75,8 @@ impl Screen {
                 give_back(&self.usual);
                 raise(SIGSTOP)?;
                 self.take_over()?;
-                self.terminal.resize(self.terminal.size()?.into())?;
+                let size = self.terminal.size()?;
+                self.terminal.resize(size.into())?;
                 Ok(Input::Resized)
             }
             Some(signal) => Ok(Input::End(128 + signal as i32)),
@@ -91,8 +94,6 @@ impl Screen {
 
 impl Drop for Screen {
     fn drop(&mut self) {
-        // Else the terminal tries it when it is dropped, and complains if the line has hung up.
-        let _ = self.terminal.show_cursor();
         give_back(&self.usual);
     }
 }

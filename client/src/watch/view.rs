@@ -107,11 +107,8 @@ impl View {
         }
         let columns = usize::from(block.inner(area).width);
         let lines = pending.iter().enumerate().skip(top).take(MAX_LISTED).map(|(index, approval)| {
-            let start = approval.question.argv.iter().take(columns);
-            let command: Vec<_> =
-                start.map(|argument| quoted(&argument.0[..argument.0.len().min(4 * columns)])).collect();
             let who = activity::who(&approval.user, &approval.agent);
-            let line = entry(approval.waiting_secs, &who, &command.join(" "), columns);
+            let line = entry(approval.waiting_secs, &who, &beginning(approval, columns), columns);
             if selected == Some(index) { line.reversed() } else { line }
         });
         frame.render_widget(Paragraph::new(lines.collect::<Vec<_>>()).block(block), area);
@@ -163,6 +160,12 @@ impl View {
 fn panel(title: String, colour: Color) -> Block<'static> {
     let block = Block::bordered().border_type(BorderType::Rounded).border_style(colour);
     block.padding(Padding::horizontal(1)).title(format!(" {title} ").bold())
+}
+
+/// Enough of a command to fill a row. All of it could be too long to quote for every frame.
+fn beginning(approval: &Approval, columns: usize) -> String {
+    let word = |bytes: &[u8]| if bytes.len() > columns { quoted(&bytes[..columns]) + "…" } else { quoted(bytes) };
+    approval.question.argv.iter().take(columns).map(|argument| word(&argument.0)).collect::<Vec<_>>().join(" ")
 }
 
 fn entry(age_secs: u64, who: &str, what: &str, columns: usize) -> Line<'static> {
