@@ -74,6 +74,9 @@ pub enum Command {
     Status,
     /// End the daemon and every command that it runs
     Stop,
+    /// Write manual pages and shell completions below a directory such as /usr/local/share
+    #[command(name = "generate-manual", hide = true)]
+    Manual { share: PathBuf },
     #[command(name = SUPERVISOR_ROLE, hide = true)]
     Supervisor,
     #[command(name = INIT_ROLE, hide = true)]

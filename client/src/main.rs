@@ -9,6 +9,7 @@ mod control;
 mod daemon;
 mod doctor;
 mod explain;
+mod manual;
 mod paths;
 mod policy;
 mod print;
@@ -58,6 +59,7 @@ fn dispatch(Cli { locations, json, command }: Cli) -> Result<i32> {
         Command::Audit(args) => audit::main(&locations, args, json),
         Command::Status => control::status(&locations, json),
         Command::Stop => control::stop(&locations, json),
+        Command::Manual { share } => manual::main(&share).map(|()| 0),
         Command::Supervisor => {
             daemon::log_to_stderr();
             palisade_daemon::supervisor::main().map(|()| 0)
