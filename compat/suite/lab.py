@@ -1,0 +1,122 @@
+"""A scratch HOME with a workdir and a daemon of its own, all an ordinary user's."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO
+
+from .host import SYSTEM_PATH, Failure, call
+from .isolation import User
+
+Argv = Sequence[str | Path]
+Stream = IO[bytes] | int | None
+
+
+class Lab:
+    def __init__(self, top: Path, user: User) -> None:
+        self.top, self.user = top, user
+        self.home = top / "home"
+        self.work = self.home / "project"
+        self.palisade = top / "palisade"
+        self.socket = top / "socket"
+        self.env = {
+            "HOME": str(self.home),
+            "USER": user.name,
+            "LOGNAME": user.name,
+            "SHELL": "/bin/bash",
+            "LANG": "C.UTF-8",
+            "PATH": f"{self.home}/.cargo/bin:{SYSTEM_PATH}",
+            # Named, so that neither the system's daemon nor its policy is used. The file never exists.
+            "PALISADE_POLICY": str(top / "policy.toml"),
+            "PALISADE_SOCKET": str(self.socket),
+            "PALISADE_STATE": str(top / "state"),
+        }
+
+    def hand_over(self, top: Path) -> None:
+        """Gives a tree to the user, but for hard links, whose owner is also the original's."""
+        if os.geteuid() != self.user.uid:
+            owner = f"{self.user.uid}:{self.user.gid}"
+            call("find", top, "(", "-type", "d", "-o", "-links", "1", ")", "-execdir", "chown", "-h", owner, "{}", "+")
+
+    @contextlib.contextmanager
+    def start(
+        self,
+        argv: Argv,
+        *,
+        cwd: Path | None = None,
+        stdin: Stream = subprocess.DEVNULL,
+        stdout: Stream = subprocess.PIPE,
+        stderr: Stream = subprocess.STDOUT,
+    ) -> Iterator[subprocess.Popen[bytes]]:
+        """Starts a program as the user, and ends its process group with the block."""
+        is_other = os.geteuid() != self.user.uid
+        with subprocess.Popen(
+            argv,
+            cwd=cwd or self.work,
+            env=self.env,
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            user=self.user.uid if is_other else None,
+            group=self.user.gid if is_other else None,
+            extra_groups=[] if is_other else None,
+            umask=0o022,
+            start_new_session=True,
+        ) as process:
+            try:
+                yield process
+            finally:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+
+    def call(self, *argv: str | Path, cwd: Path | None = None, timeout: float = 180) -> str:
+        """Returns the output of a program that must succeed."""
+        with self.start(argv, cwd=cwd) as process:
+            try:
+                output = process.communicate(timeout=timeout)[0].decode(errors="replace")
+            except subprocess.TimeoutExpired as error:
+                raise Failure(str(error)) from error
+        if process.returncode != 0:
+            raise Failure(f"{' '.join(map(str, argv))} exited with {process.returncode}:\n{output}")
+        return output
+
+    @contextlib.contextmanager
+    def daemon(self) -> Iterator[None]:
+        log = self.top / "daemon.log"
+        with log.open("wb") as output, self.start([self.palisade, "daemon"], cwd=self.top, stdout=output) as daemon:
+            deadline = time.monotonic() + 30
+            while not self.is_answering():
+                if daemon.poll() is not None or time.monotonic() > deadline:
+                    raise Failure(f"the daemon did not start:\n{log.read_text()}")
+                time.sleep(0.02)
+            try:
+                yield
+            finally:
+                daemon.terminate()
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    daemon.wait(30)
+
+    def is_answering(self) -> bool:
+        with self.start([self.palisade, "status"], stdout=subprocess.DEVNULL) as status:
+            return status.wait(30) == 0
+
+
+@contextlib.contextmanager
+def scratch_lab(binary: Path, user: User) -> Iterator[Lab]:
+    # /tmp is often in memory, and builds belong on a disk.
+    lab = Lab(Path(tempfile.mkdtemp(prefix="palisade-", dir="/var/tmp")).resolve(), user)
+    try:
+        lab.work.mkdir(parents=True)
+        # The user may be unable to reach the original.
+        shutil.copy(binary, lab.palisade)
+        yield lab
+    finally:
+        # The kernel leaves an overlay's scratch directory with no permissions.
+        call("find", lab.top, "-type", "d", "!", "-perm", "-700", "-exec", "chmod", "u+rwx", "{}", ";")
+        call("rm", "-rf", "--one-file-system", lab.top)
