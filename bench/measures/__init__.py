@@ -1,0 +1,1 @@
+"""Measures Palisade against its targets."""

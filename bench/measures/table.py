@@ -1,0 +1,53 @@
+"""Samples, targets and the Markdown table that shows them."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+# In seconds.
+Samples = Sequence[float]
+HEADER = "| Measure | Median | Spread | Against | Ratio | Target | Result |\n|---|---|---|---|---|---|---|"
+
+
+@dataclass(frozen=True)
+class Row:
+    measure: str
+    median: str
+    spread: str = ""
+    against: str = ""
+    ratio: str = ""
+    target: str = ""
+    # None where there is no target.
+    is_met: bool | None = None
+
+    def __str__(self) -> str:
+        result = {True: "met", False: "missed", None: ""}[self.is_met]
+        cells = (self.measure, self.median, self.spread, self.against, self.ratio, self.target, result)
+        return f"| {' | '.join(cells)} |"
+
+
+def duration(seconds: float) -> str:
+    for unit, size in [("µs", 1e-6), ("ms", 1e-3)]:
+        if abs(seconds) < 999.5 * size:
+            return f"{seconds / size:.3g} {unit}"
+    return f"{seconds:.3g} s" if seconds < 100 else f"{seconds:.0f} s"
+
+
+def spread(samples: Samples) -> str:
+    """From the first quartile to the third."""
+    if len(samples) < 2:
+        return ""
+    low, _, high = statistics.quantiles(samples, method="inclusive")
+    return f"{duration(low)} to {duration(high)}"
+
+
+def alone(measure: str, samples: Samples) -> Row:
+    return Row(measure, duration(statistics.median(samples)), spread(samples))
+
+
+def compared(measure: str, ours: Samples, rival: str, theirs: Samples, limit: float | None = None) -> Row:
+    """The target, if there is one, is a ratio of medians below `limit`."""
+    median, base = statistics.median(ours), statistics.median(theirs)
+    against = f"{rival}: {duration(base)}" + (f" ({spread(theirs)})" if len(theirs) > 1 else "")
+    target, is_met = ("", None) if limit is None else (f"under {limit:g}", median < limit * base)
+    return Row(measure, duration(median), spread(ours), against, f"{median / base:.2f}", target, is_met)
