@@ -198,14 +198,11 @@ impl HostFiles {
 
         let hooks = git.join("hooks");
         let is_live = |hook: &PathBuf| !paths::name(hook).ends_with(b".sample") && !is_set_aside(hook);
-        let live = match site.tree().kind(&hooks) {
-            None => None,
-            Some(_) => Some(
-                site.tree()
-                    .list(&hooks)
-                    .map_or_else(|_| vec![hooks.clone()], |all| all.into_iter().filter(is_live).collect()),
-            ),
-        };
+        let live = site.tree().kind(&hooks).map(|_| {
+            site.tree()
+                .list(&hooks)
+                .map_or_else(|_| vec![hooks.clone()], |all| all.into_iter().filter(is_live).collect())
+        });
         match live {
             Some(live) if self.is_users(site, &hooks) && (is_main || !live.is_empty()) => self.freeze(site, &hooks)?,
             live => live

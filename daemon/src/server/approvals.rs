@@ -20,6 +20,7 @@ use tracing::warn;
 
 use super::Daemon;
 use super::admission::{bad_request, forbidden};
+use super::records::whole_words;
 use super::wire::Wire;
 use crate::jail::DEFAULT_PATH;
 use crate::messages::{Answer, Caller};
@@ -137,7 +138,10 @@ impl Daemon {
         by: Option<String>,
     ) -> Result<(), Failure> {
         let Approval { id, command, question: Question { rule, subject, .. }, .. } = approval.clone();
-        self.record(who, &Event::Approval { approval: id, command, rule, subject, state: state.into(), by })
+        self.record(
+            who,
+            &Event::Approval { approval: id, command, rule, subject: whole_words(subject), state: state.into(), by },
+        )
     }
 
     fn write_exception(&self, Approval { agent, question, .. }: &Approval) -> Result<()> {
