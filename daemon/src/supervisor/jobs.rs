@@ -51,21 +51,22 @@ impl Session {
 
     fn attend(&self, id: &str, mut family: Family, mut log: File) {
         let mut show = |incident: Incident| append(&mut log, format!("{incident}\n").as_bytes());
-        let record = |incident: &Incident| {
-            if let Incident::Refusal(finding) = incident {
+        let record = |incident: Incident| {
+            if let Incident::Refusal(finding) = &incident {
                 self.outbox.refusal(Some(id), finding);
             }
+            incident
         };
         // A keeper has nothing more to say, so once it is readable it has gone.
         while let Ok([call, false]) =
             readable([Some(family.gate.as_fd()), Some(family.keeper.channel.as_fd())], family.gate.next_poll())
         {
             let Ok(news) = family.gate.serve(&self.gate_context(), call) else { break };
-            news.into_iter().inspect(record).for_each(&mut show);
+            news.into_iter().map(record).for_each(&mut show);
         }
         self.jail.end(&family.keeper);
         self.meter.review(false);
-        self.guard.review().into_iter().flatten().map(Incident::Refusal).inspect(record).for_each(&mut show);
+        self.guard.review().into_iter().flatten().map(Incident::Refusal).map(record).for_each(&mut show);
         self.incidents.since(&mut family.incidents).into_iter().for_each(show);
     }
 
