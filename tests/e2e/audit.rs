@@ -15,10 +15,9 @@ fn commands_verdicts_refusals_and_policy_changes_are_recorded_with_who_and_where
     lab.stub("heroku");
     lab.run("true").ok();
     lab.policy("# A second version.\n");
-    let id =
-        lab.json("a=./heroku; API_TOKEN=CANARY $a $(printf %0170d 0) https://u:CANARY0123456789@example.com; exit 3")
-            ["id"]
-            .take();
+    let id = lab
+        .json("a=./heroku; API_TOKEN=CANARY $a $(printf %0170d 0) https://u:CANARY0123456789@example.com; exit 3")["id"]
+        .take();
     lab.cli(&["run", "--agent", "nobody", "-c", "true"]);
     eventually("the refusal is recorded", || !records(&lab, "refusal").is_empty());
 

@@ -130,6 +130,21 @@ fn git_clones_pulls_and_pushes_with_a_token_that_the_jail_never_has() {
 }
 
 #[test]
+fn ssh_knows_the_users_servers_and_agent_but_has_no_key() {
+    let (lab, _) = online();
+    lab.policy(&allowing(&["forge.test:22".into()], "ssh_agent = true"));
+    let keys = "mkdir ~/.ssh; ssh-keygen -q -t ed25519 -N '' -C mine -f ~/.ssh/id; echo forge.test $(cat ~/.ssh/id.pub) > ~/.ssh/known_hosts";
+    lab.outside(keys).ok();
+    let look = r#"ssh-keygen -F forge.test -f $(ssh -G forge.test | awk '/^globalknownhostsfile/ { print $2 }') | grep -c ed25519
+        ssh-add -L | grep -c mine; ls -A ~/.ssh"#;
+    lab.write("look", look);
+    let run = |options| {
+        lab.outside(&format!("ssh-agent bash -c 'ssh-add -q ~/.ssh/id; $PALISADE run {options} -- bash look'")).stdout
+    };
+    assert_eq!((run(""), run("--profile edit")), ("1\n1\n".into(), "0\n0\n".into()));
+}
+
+#[test]
 fn an_unreachable_host_is_not_called_refused() {
     let (lab, _) = online();
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::plan::GIT_VIEW;
+use super::plan::{GIT_VIEW, NETWORK_FILES};
 
 /// Entries that hold no credential and say nothing of other users.
 const SHARED: &[&str] = &[
@@ -121,6 +121,7 @@ pub fn generated(account: &Account) -> impl Iterator<Item = (PathBuf, Vec<u8>)> 
         ("gitconfig", format!("[include]\npath = {GIT_VIEW}/config\n")),
         // Chromium's own sandbox needs a user namespace, and here the jail takes its place.
         ("chromium.d/palisade", "export CHROMIUM_FLAGS=\"$CHROMIUM_FLAGS --no-sandbox\"\n".to_owned()),
+        ("ssh/ssh_config", format!("GlobalKnownHostsFile {NETWORK_FILES}/known_hosts\n")),
         ("hostname", format!("{host}\n")),
         ("hosts", format!("127.0.0.1 localhost\n127.0.1.1 {host}\n::1 localhost ip6-localhost ip6-loopback\n")),
         ("resolv.conf", "nameserver 127.0.0.1\nsearch .\n".to_owned()),

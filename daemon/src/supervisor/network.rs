@@ -12,12 +12,15 @@ use palisade_policy::Finding;
 use palisade_policy::network::{Reach, Rules};
 use rustix::fs::OFlags;
 
+use crate::guard::read_trusted;
 use crate::incidents::{Incident, Incidents};
 use crate::jail::Jail;
 use crate::jail::plan::{Access, NETWORK_FILES};
 use crate::messages::Notice;
 use crate::outbox::Outbox;
 use crate::paths;
+
+const MAX_KNOWN_HOSTS_BYTES: usize = 16 << 20;
 
 type Tokens = BTreeMap<String, Vec<u8>>;
 
@@ -27,6 +30,8 @@ pub struct Link {
     pub outbox: Arc<Outbox>,
     pub upstream: Upstream,
     pub ssh_agent: Option<PathBuf>,
+    /// The user's home on the host.
+    pub home: PathBuf,
     /// The directory that the jail has at [`NETWORK_FILES`].
     pub files: PathBuf,
     pub state: State,
@@ -64,7 +69,7 @@ impl Link {
             upstream: self.upstream.clone(),
             ssh_agent: self.ssh_agent.clone(),
         })?;
-        for (path, contents) in prepared.files() {
+        for (path, contents) in prepared.files().into_iter().chain([self.known_hosts(&rules)]) {
             self.install(&path, &contents).with_context(|| format!("cannot give the jail its {path:?}"))?;
         }
         self.state.variables = prepared.env();
@@ -95,6 +100,16 @@ impl Link {
             rules.publish_ports.iter().map(|port| format!("(and is reached from the host at localhost:{port})")),
         );
         lines
+    }
+
+    /// The servers' public keys that the user trusts, without which ssh would want to ask.
+    fn known_hosts(&self, rules: &Rules) -> (PathBuf, Vec<u8>) {
+        let files = ["/etc/ssh/ssh_known_hosts".into(), self.home.join(".ssh/known_hosts")];
+        let lists = files
+            .iter()
+            .filter(|_| rules.reach != Reach::None)
+            .filter_map(|file| read_trusted(file, MAX_KNOWN_HOSTS_BYTES));
+        (Path::new(NETWORK_FILES).join("known_hosts"), lists.collect::<Vec<_>>().join(&b'\n'))
     }
 
     fn install(&mut self, path: &Path, contents: &[u8]) -> std::io::Result<()> {

@@ -102,6 +102,7 @@ impl Session {
             outbox: Arc::clone(&outbox),
             upstream,
             ssh_agent: key.locations.get("SSH_AUTH_SOCK").cloned(),
+            home: account.home.clone(),
             files: store.scratch.join("network"),
             state: Default::default(),
         };
