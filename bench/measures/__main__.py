@@ -3,8 +3,6 @@
 import argparse
 import os
 import platform
-import signal
-import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -83,12 +81,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    # So that daemons and scratch directories are cleared away as after Ctrl-C.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        sys.exit(main())
-    except host.Failure as failure:
-        host.say(f"bench/run: {failure}")
-        sys.exit(2)
-    except KeyboardInterrupt:
-        sys.exit(130)
+    host.launch("bench/run", main)

@@ -1,8 +1,6 @@
 """The command line of compat/run."""
 
 import argparse
-import signal
-import sys
 from collections import Counter
 
 from . import differences, host, runner
@@ -44,12 +42,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    # So that daemons and scratch directories are cleared away as after Ctrl-C.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        sys.exit(main())
-    except host.Failure as failure:
-        host.say(f"compat/run: {failure}")
-        sys.exit(2)
-    except KeyboardInterrupt:
-        sys.exit(130)
+    host.launch("compat/run", main)
