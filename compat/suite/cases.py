@@ -23,6 +23,8 @@ class Case:
     packages: tuple[str, ...]
     layout: Callable[[], Layout]
     steps: tuple[Step, ...]
+    # Runs first and outside the jail, for both sides.
+    setup: str = "true"
 
 
 GO_PACKAGES = "archive/tar io/fs io/ioutil net os os/exec os/signal os/user path/filepath runtime/debug syscall"
@@ -181,5 +183,7 @@ CASES = (
             Step("build", "cargo build --offline --locked; target/debug/palisade --version"),
             Step("test", "cargo test --offline --locked --no-fail-fast -p palisade-policy", results.libtest),
         ),
+        # As in a checkout: files named like secrets are hidden unless they are committed.
+        setup="git init -q && git add -A && git -c user.name=Test -c user.email=test@example.com commit -qm Sources",
     ),
 )

@@ -46,6 +46,7 @@ def run(case: Case, layout: Layout, side: Side, binary: Path, user: User) -> Run
     with scratch_lab(binary, user) as lab:
         layout.apply(lab.home)
         lab.hand_over(lab.top)
+        lab.call("bash", "-c", case.setup)
         with lab.daemon():
             for step in case.steps:
                 log = log_directory(case) / f"{step.name}.{side}.log"
