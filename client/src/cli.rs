@@ -36,7 +36,9 @@ pub struct Locations {
     pub state: Option<PathBuf>,
 }
 
+// Only the subcommand that is used is built, which every `run` would otherwise pay for.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Check a command and run it in the jail
     ///

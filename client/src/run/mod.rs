@@ -31,7 +31,7 @@ pub fn main(locations: &Locations, args: RunArgs, json: bool) -> Result<i32> {
     let raw = tty.then(terminal::Raw::enter);
     let mut ends = Vec::new();
     let input = Input::start(&mut ends)?;
-    let outputs = if json { None } else { Some(Outputs::start(&mut ends)?) };
+    let mut outputs = if json { Outputs::default() } else { Outputs::new(&mut ends)? };
     let (attach, fds): (Vec<Stream>, Vec<BorrowedFd>) = ends.iter().map(|(stream, fd)| (*stream, fd.as_fd())).unzip();
     let request = Request::Run(Box::new(Run {
         target,
@@ -54,14 +54,14 @@ pub fn main(locations: &Locations, args: RunArgs, json: bool) -> Result<i32> {
         let mut daemon = connect::or_start(locations)?;
         // A daemon that turns a caller away says why before it closes.
         let _ = daemon.request(&request, &fds);
-        Ok((follow(&mut daemon, &mut signals, say)?, daemon))
+        Ok((follow(&mut daemon, &mut signals, &mut outputs, say)?, daemon))
     });
     drop(ends);
     signals.release()?;
     if let Some(input) = input {
         input.finish();
     }
-    let still_open = outputs.map(Outputs::finish).transpose()?.unwrap_or_default();
+    let still_open = outputs.finish()?;
     drop(raw);
     let (outcome, mut daemon) = ended?;
 
@@ -84,9 +84,17 @@ fn umask() -> u32 {
 }
 
 /// Prints what the daemon says and passes on signals, until the result.
-fn follow(daemon: &mut Channel, signals: &mut Signals, say: impl Fn(String)) -> Result<Box<Outcome>> {
+fn follow(
+    daemon: &mut Channel,
+    signals: &mut Signals,
+    outputs: &mut Outputs,
+    say: impl Fn(String),
+) -> Result<Box<Outcome>> {
     loop {
         while let Some(response) = daemon.buffered()? {
+            if !Response::is_final(&response) {
+                outputs.start()?;
+            }
             match response {
                 Response::Result(outcome) => return Ok(outcome),
                 Response::Error(failure) => bail!(failure),
@@ -99,7 +107,13 @@ fn follow(daemon: &mut Channel, signals: &mut Signals, say: impl Fn(String)) -> 
                 other => return Err(connect::unexpected(&other)),
             }
         }
-        let [answer, signal] = wait([(daemon.as_fd(), PollFlags::IN), (signals.as_fd(), PollFlags::IN)])?;
+        let fds = [daemon.as_fd(), signals.as_fd()].into_iter().chain(outputs.quiet());
+        let mut polled: Vec<_> = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+        retry_on_intr(|| poll(&mut polled, None))?;
+        let [answer, signal] = [0, 1].map(|at| !polled[at].revents().is_empty());
+        if !answer && !signal {
+            outputs.start()?;
+        }
         if signal {
             signals.forward(daemon)?;
         }

@@ -14,44 +14,65 @@ use super::wait;
 
 const CHUNK: usize = 64 << 10;
 
+#[derive(Default)]
 pub struct Outputs {
-    /// Closed to say that the command has ended.
-    running: PipeWriter,
+    /// Pipes that nothing has come through yet. Many commands end before they are worth a thread.
+    quiet: Vec<(PipeReader, BorrowedFd<'static>)>,
     copiers: Vec<JoinHandle<io::Result<Option<PipeReader>>>>,
+    /// Closed to tell each copier that the command has ended.
+    running: Vec<PipeWriter>,
 }
 
 impl Outputs {
     /// Adds the command's ends of the pipes to `ends`.
-    pub fn start(ends: &mut Vec<(Stream, OwnedFd)>) -> io::Result<Self> {
-        let (ended, running) = io::pipe()?;
-        let mut copiers = Vec::new();
-        let mut copy_to = |destination: BorrowedFd<'static>| {
-            let ((reader, writer), ended) = (io::pipe()?, ended.try_clone()?);
-            copiers.push(thread::Builder::new().spawn(move || copy(reader, destination, &ended))?);
+    pub fn new(ends: &mut Vec<(Stream, OwnedFd)>) -> io::Result<Self> {
+        let mut outputs = Self::default();
+        let mut pipe_to = |destination| {
+            let (reader, writer) = io::pipe()?;
+            ioctl_fionbio(&reader, true)?;
+            outputs.quiet.push((reader, destination));
             io::Result::Ok(OwnedFd::from(writer))
         };
-        let out = copy_to(stdout())?;
+        let out = pipe_to(stdout())?;
         // One pipe for both keeps their order, as under `2>&1` or on a terminal.
         let identity = |fd| rustix::fs::fstat(fd).map(|stat| (stat.st_dev, stat.st_ino));
-        let err = if identity(stdout()) == identity(stderr()) { out.try_clone()? } else { copy_to(stderr())? };
+        let err = if identity(stdout()) == identity(stderr()) { out.try_clone()? } else { pipe_to(stderr())? };
         ends.extend([(Stream::Stdout, out), (Stream::Stderr, err)]);
-        Ok(Self { running, copiers })
+        Ok(outputs)
+    }
+
+    /// When one of these is readable, call [`Self::start`].
+    pub fn quiet(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.quiet.iter().map(|(pipe, _)| pipe.as_fd())
+    }
+
+    /// Each pipe gets a thread, so that a reader that stalls holds up neither the other nor Ctrl-C.
+    pub fn start(&mut self) -> io::Result<()> {
+        for (pipe, destination) in self.quiet.drain(..) {
+            let (ended, running) = io::pipe()?;
+            self.running.push(running);
+            self.copiers.push(thread::Builder::new().spawn(move || copy(pipe, destination, Some(&ended)))?);
+        }
+        Ok(())
     }
 
     /// Writes out what the command left, and returns the pipes that a background job still holds.
     pub fn finish(self) -> Result<Vec<PipeReader>> {
         drop(self.running);
-        let ends = self.copiers.into_iter().map(|copier| copier.join().expect("copying does not panic"));
+        let started = self.copiers.into_iter().map(|copier| copier.join().expect("copying does not panic"));
+        let ends = started.chain(self.quiet.into_iter().map(|(pipe, destination)| copy(pipe, destination, None)));
         ends.filter_map(Result::transpose).collect::<io::Result<_>>().context("cannot write the command's output")
     }
 }
 
 /// When the destination closes so does the pipe, and the command gets SIGPIPE as it would outside.
-fn copy(mut pipe: PipeReader, destination: BorrowedFd, ended: &PipeReader) -> io::Result<Option<PipeReader>> {
-    ioctl_fionbio(&pipe, true)?;
+fn copy(mut pipe: PipeReader, destination: BorrowedFd, ended: Option<&PipeReader>) -> io::Result<Option<PipeReader>> {
     let mut bytes = Vec::new();
     loop {
-        let [_, has_ended] = wait([(pipe.as_fd(), PollFlags::IN), (ended.as_fd(), PollFlags::IN)])?;
+        let has_ended = match ended {
+            Some(ended) => wait([(pipe.as_fd(), PollFlags::IN), (ended.as_fd(), PollFlags::IN)])?[1],
+            None => true,
+        };
         // The last read takes all that is there and no more, for a background job may never stop.
         bytes.resize(if has_ended { ioctl_fionread(&pipe)?.max(1) as usize } else { CHUNK }, 0);
         match pipe.read(&mut bytes) {

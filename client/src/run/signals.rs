@@ -22,9 +22,7 @@ pub struct Signals {
 
 impl Signals {
     pub fn catch() -> Result<Self> {
-        // The kernel queues a blocked signal even if it is ignored, as SIGHUP is under `nohup`.
-        let ignored = ignored();
-        let caught: SigSet = FORWARDED.into_iter().filter(|&signal| ignored >> (signal as u32 - 1) & 1 == 0).collect();
+        let caught = SigSet::from_iter(FORWARDED);
         caught.thread_block()?;
         Ok(Self { pending: SignalFd::with_flags(&caught, SfdFlags::SFD_CLOEXEC)?, caught, interrupted: false })
     }
@@ -34,6 +32,8 @@ impl Signals {
         // If the daemon is gone, reading from it says so.
         let send = |signal: Signal| drop(daemon.request(&Request::Signal { signal: signal as i32 }, &[]));
         match Signal::try_from(info.ssi_signo as i32)? {
+            // The kernel queues a blocked signal even if it is ignored, as SIGHUP is under `nohup`.
+            signal if ignored() >> (signal as u32 - 1) & 1 == 1 => {}
             // A process group without a terminal ignores SIGTSTP.
             SIGTSTP => {
                 send(SIGSTOP);

@@ -38,7 +38,7 @@ impl Meter {
             pids.filter_map(|pid| Some((pid, Stat::parse(&bytes(&proc, pid, "stat")?)?))).collect();
 
         // Resident sizes are cheap, but count shared pages many times over.
-        let mut used: u64 = all.values().map(|stat| stat.resident_pages * rustix::param::page_size() as u64).sum();
+        let mut used: u64 = all.values().map(|stat| stat.resident_pages * crate::sys::page_size()).sum();
         if used > self.memory {
             let shares: Vec<_> =
                 all.keys().filter(|&&pid| pid != 1).map(|&pid| (share(&proc, pid).unwrap_or(0), pid)).collect();

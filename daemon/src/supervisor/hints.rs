@@ -13,12 +13,10 @@ use crate::gate::Gate;
 use crate::limits;
 
 pub fn explain_failure(session: &Session, gate: &Gate, exit_code: i32, report: &mut Report) -> io::Result<()> {
-    let limits = &session.agent().settings().limits.clone();
-    let unrouted = unrouted_packets(session).unwrap_or(0);
-    let tried_network = session.unrouted.swap(unrouted, Ordering::Relaxed) < unrouted;
     if exit_code == 0 {
         return Ok(());
     }
+    let limits = &session.agent().settings().limits.clone();
     // A program that ignores SIGXFSZ, as Python does, gets an error instead.
     let is_full = |path| {
         session.jail.open(path, OFlags::PATH).and_then(fstat).is_ok_and(|file| file.st_size as u64 == limits.file_size)
@@ -39,11 +37,17 @@ pub fn explain_failure(session: &Session, gate: &Gate, exit_code: i32, report: &
             }
         };
         report.note(format!("the jail cannot write {}: {advice}", path.display()))
-    } else if tried_network {
+    } else if has_tried_network(session) {
         report.note("the jail has no route to that address. Work offline, or use a host that `palisade explain` lists, by its name".into())
     } else {
         Ok(())
     }
+}
+
+/// Whether a packet has found no route since the last call. Call it after each command.
+pub fn has_tried_network(session: &Session) -> bool {
+    let unrouted = unrouted_packets(session).unwrap_or(0);
+    session.unrouted.swap(unrouted, Ordering::Relaxed) < unrouted
 }
 
 /// How often the jail's kernel has found no route for a packet.

@@ -8,7 +8,7 @@ use palisade_protocol::{Bytes, Channel, Response};
 
 use super::running::TIME_TO_END;
 use super::session::Session;
-use super::{command, explain};
+use super::{command, explain, hints};
 use crate::failure;
 use crate::jail::Keeper;
 use crate::messages::Order;
@@ -21,6 +21,8 @@ pub fn serve(session: &Arc<Session>, mut daemon: Channel) -> io::Result<()> {
         if let Some(answer) = obey(session, &mut daemon, &mut spare, order).transpose() {
             daemon.send(&answer.unwrap_or_else(|error| Response::Error(failure(error))), &[])?;
         }
+        // Here, where no caller waits for it.
+        hints::has_tried_network(session);
     }
 }
 

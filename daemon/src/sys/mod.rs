@@ -20,3 +20,10 @@ fn checked(returned: impl Into<i64>) -> std::io::Result<i64> {
         value => Ok(value),
     }
 }
+
+/// Not rustix's: before Linux 6.4 that reads `/proc/self/auxv`, which a process that is not
+/// dumpable cannot, and panics.
+pub fn page_size() -> u64 {
+    // SAFETY: takes only a number.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
+}

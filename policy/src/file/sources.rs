@@ -14,7 +14,7 @@ const MAX_POLICY_BYTES: usize = 4 << 20;
 
 pub(crate) const DEFAULTS: [(&str, &str); 4] = [
     ("defaults/rules.toml", include_str!("../../defaults/rules.toml")),
-    ("defaults/secrets.toml", include_str!("../../defaults/secrets.toml")),
+    ("defaults/hidden-files.toml", include_str!("../../defaults/hidden-files.toml")),
     ("defaults/wrappers.toml", include_str!("../../defaults/wrappers.toml")),
     ("defaults/files.toml", include_str!("../../defaults/files.toml")),
 ];
