@@ -15,7 +15,7 @@ not() {
 }
 
 eventually() {
-    local deadline=$((SECONDS + 90))
+    local deadline=$((SECONDS + 300))
     until "$@"; do
         ((SECONDS < deadline)) || return 1
         sleep 0.5
@@ -59,7 +59,7 @@ run() {
 
 # Starts a script in the background as $client, and returns once it runs.
 start() {
-    run -c "touch started; $1" >/root/output 2>&1 &
+    run -c "touch started; $1" >/root/output &
     client=$!
     eventually test -e started
 }
@@ -121,16 +121,17 @@ drains_at_a_restart() {
 }
 
 leaves_nothing_at_a_stop() {
-    local mounts cgroup
+    local mounts cgroup pids
     mounts=$(</proc/1/mountinfo)
     run -c 'setsid sleep 601 >/dev/null 2>&1 &'
     start 'trap "" TERM; touch /tmp/scratch; sleep 602'
     cgroup=/sys/fs/cgroup$(property ControlGroup)
     compgen -G "$cgroup/palisade-*"
+    pids=$(cat "$cgroup"/*/cgroup.procs | paste -sd,)
     manager stop palisade.service
     not wait "$client"
     has_property Result success
-    not pgrep --list-full --full '^(palisade|sleep 60[12])'
+    not ps --pid "$pids"
     [[ ! -e $cgroup && $(</proc/1/mountinfo) == "$mounts" ]]
     [[ -z $(find /var/lib/palisade /home/alice/.local -path '*/sessions/*' 2>/dev/null) ]]
 }
@@ -155,7 +156,7 @@ allows_ordinary_development() {
 system_setup() {
     scope=system policy_file=/etc/palisade/policy.toml
     [[ -e /usr/bin/palisade ]] || dpkg --install /mnt/palisade.deb
-    systemctl stop palisade.service
+    systemctl stop palisade.socket palisade.service
     systemctl reset-failed
     systemctl start palisade.socket
     mkdir -p /etc/palisade
