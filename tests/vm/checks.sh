@@ -177,7 +177,7 @@ system::writes_to_workdirs_anywhere() {
     run -c true
     # Mounted after the service has started.
     mount --mkdir -t tmpfs late /media/late
-    trap 'umount /media/late' EXIT
+    trap 'systemctl stop palisade.service; umount /media/late' EXIT
     for workdir in {/tmp,/var/tmp,/srv,/opt,/usr/src,/media/late}/app; do
         install -d -o alice -g alice "$workdir"
         run --workdir "$workdir" -c 'touch made'
