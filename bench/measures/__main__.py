@@ -22,7 +22,7 @@ IN_A_LAB: dict[str, Callable[[Lab], Iterator[Row]]] = {
     "secrets": trees.with_secrets,
     "race": race.measure,
 }
-QUICK = ("check", "relay", *IN_A_LAB)
+QUICK = ("check", "relay", "audit", *IN_A_LAB)
 
 
 def parse() -> argparse.Namespace:
@@ -51,17 +51,21 @@ def measure(options: argparse.Namespace) -> Iterator[Row]:
     if set(names) <= {"check", "relay"}:
         return
 
+    records = cargo.audit() if "audit" in names else None
     host.install(["bubblewrap", "hyperfine", "python3"])
     binary = host.palisade()
     cases = [case for case in CASES if "builds" in names and case.name in (options.case or builds.PROJECTS)]
     layouts = runner.prepare(cases)
     user = isolate()
-    for name in filter(names.__contains__, IN_A_LAB):
+    measures = dict(IN_A_LAB)
+    if records is not None:
+        measures["audit"] = lambda lab: iter([commands.audit_share(lab, records)])
+    for name in filter(names.__contains__, measures):
         host.say(f"measuring {name}")
         with scratch_lab(binary, user) as lab:
             lab.hand_over(lab.top)
             with lab.daemon():
-                yield from IN_A_LAB[name](lab)
+                yield from measures[name](lab)
     for case in cases:
         host.say(f"measuring the build of {case.name}")
         yield from builds.measure(case, layouts[case.name], binary, user, options.rounds)

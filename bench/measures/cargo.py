@@ -1,4 +1,4 @@
-"""The benchmarks that the crates carry: the check and the relay."""
+"""The benchmarks that the crates carry: the check, the audit log and the relay."""
 
 import re
 import subprocess
@@ -41,6 +41,15 @@ def check(files: Sequence[Path]) -> Iterator[Row]:
         target, is_met = ("at most 20 µs", seconds(median) <= 20e-6) if policy == "defaults" else ("", None)
         name = f"Check, {policy}, {int(count):,} commands"
         yield Row(name, duration(seconds(median)), f"p99 {duration(seconds(p99))}", target=target, is_met=is_met)
+    for (ratio,) in report.lines(r"1,000 more rules make the median check ([\d.]+) times"):
+        yield Row("Check with 1,000 more rules", "", "", "the defaults", ratio, "at most 2", float(ratio) <= 2)
+
+
+def audit() -> float:
+    """The seconds that the two records of one command take."""
+    return sum(
+        seconds(median) for (median,) in Report("palisade-audit").lines(rf"a (?:command|result) +median +{TIME}")
+    )
 
 
 def relay() -> Iterator[Row]:

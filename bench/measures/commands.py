@@ -1,10 +1,11 @@
 """What a command, a session and an exec cost in an empty workdir."""
 
+import statistics
 from collections.abc import Iterator
 
 from compat.suite.lab import Lab
 
-from .table import Row, compared
+from .table import Row, compared, duration
 from .timing import Command, cold, interleave, native, warm
 
 
@@ -17,6 +18,14 @@ def warm_command(lab: Lab) -> Iterator[Row]:
     ours, bare, wrapped = interleave(lab, warm(lab, lab.work), native("true"), bubblewrap(lab), rounds=30, runs=10)
     yield compared("Warm `palisade run -c true`", ours, "bash", bare)
     yield compared("Warm `palisade run -c true`", ours, "bubblewrap", wrapped, 1)
+
+
+def audit_share(lab: Lab, records: float) -> Row:
+    """The log cannot be turned off, so its records are timed alone."""
+    ours, _ = interleave(lab, warm(lab, lab.work), native("true"), rounds=10, runs=10)
+    whole = statistics.median(ours)
+    against, share = f"a warm command: {duration(whole)}", records / whole
+    return Row("Audit records of a command", duration(records), "", against, f"{share:.3f}", "under 0.05", share < 0.05)
 
 
 def new_session(lab: Lab) -> Iterator[Row]:
