@@ -108,7 +108,7 @@ fn find(env: &Env, scope: &Scope) -> Vec<Import> {
     let search = env.get("PATH").into_iter().flat_map(std::env::split_paths).filter(|bin| bin.is_absolute());
     let bins =
         search.chain(active.as_deref().and_then(base_python)).filter(|bin| !is_system(bin) && fit(bin).is_some());
-    // `go install golang.org/dl/...` keeps versions here, beside whatever else the user calls an SDK.
+    // Go keeps its extra versions here, beside whatever else the user calls an SDK.
     let sdks = fs::read_dir(scope.home.join("sdk")).into_iter().flatten().flatten().map(|entry| entry.path());
     let installed = INSTALLATIONS
         .iter()
