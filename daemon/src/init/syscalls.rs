@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use libc::*;
 use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
-    SeccompRule,
+    SeccompRule, sock_filter,
 };
 
 type Rules = BTreeMap<i64, Vec<SeccompRule>>;
@@ -210,5 +210,31 @@ fn compare(argument: u8, operator: SeccompCmpOp, value: u32) -> Result<SeccompCo
 }
 
 pub fn compile(rules: Rules, otherwise: SeccompAction, matched: SeccompAction) -> Result<BpfProgram> {
-    SeccompFilter::new(rules, otherwise, matched, std::env::consts::ARCH.try_into()?)?.try_into()
+    let mut program: BpfProgram =
+        SeccompFilter::new(rules, otherwise, matched, std::env::consts::ARCH.try_into()?)?.try_into()?;
+    // After the check of the architecture, the program loads the call's number.
+    let at = program.iter().position(|instruction| *instruction == load(NUMBER)).map_or(program.len(), |at| at + 1);
+    program.splice(at..at, allow_reading_opens());
+    Ok(program)
+}
+
+/// Offsets in `seccomp_data`, for the low half of an argument on a little-endian machine.
+const NUMBER: u32 = 0;
+const THIRD_ARGUMENT: u32 = 32;
+
+/// The kernel remembers which calls every filter allows whatever their arguments. For any other it
+/// runs all the filters, each a long chain. `openat` is one, and a search makes little else.
+fn allow_reading_opens() -> [sock_filter; 5] {
+    let jump = |test: u32, k, jt, jf| sock_filter { code: (BPF_JMP | test | BPF_K) as u16, jt, jf, k };
+    [
+        jump(BPF_JEQ, SYS_openat as u32, 0, 4),
+        load(THIRD_ARGUMENT),
+        jump(BPF_JSET, (O_WRONLY | O_RDWR | O_CREAT) as u32, 1, 0),
+        sock_filter { code: (BPF_RET | BPF_K) as u16, jt: 0, jf: 0, k: SECCOMP_RET_ALLOW },
+        load(NUMBER),
+    ]
+}
+
+fn load(offset: u32) -> sock_filter {
+    sock_filter { code: (BPF_LD | BPF_W | BPF_ABS) as u16, jt: 0, jf: 0, k: offset }
 }
