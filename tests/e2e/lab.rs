@@ -169,7 +169,14 @@ impl Lab {
     }
 
     pub fn policy(&self, text: &str) {
-        self.write(self.policy_path(), text);
+        self.save(self.policy_path(), text);
+    }
+
+    /// Writes a file by another process. One that this process opened could be held open a while
+    /// longer by another test's fork, and the daemon would then take it for half written.
+    pub fn save(&self, path: impl AsRef<Path>, text: &str) {
+        let script = r#"mkdir -p "${1%/*}"; printf %s "$2" > "$1""#;
+        self.command("bash").args(["-c", script, "-"]).arg(path.as_ref()).arg(text).ran().ok();
     }
 
     pub fn state(&self) -> PathBuf {

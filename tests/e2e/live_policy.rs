@@ -47,7 +47,7 @@ fn a_broken_half_written_or_deleted_file_loosens_nothing_and_shows_in_status() {
     fs::remove_file(lab.policy_path()).unwrap();
     holds("missing");
 
-    lab.write(lab.top.join("policy.d/more.toml"), NO_TOUCH.replace("forbidden", "other"));
+    lab.save(lab.top.join("policy.d/more.toml"), &NO_TOUCH.replace("forbidden", "other"));
     assert_eq!((lab.run(TOUCH).code, lab.run("touch other").code), (126, 126));
     lab.policy("# No rules.\n");
     lab.run(TOUCH).ok();
