@@ -230,7 +230,8 @@ fn a_rollback_is_a_new_version_without_the_rules_added_since() {
     policy(&lab, &["rollback", "1"]).fails(125, &["no version is kept"]);
     lab.policy("# First.\n");
     lab.run("true").ok();
-    let extra = lab.write(lab.top.join("policy.d/1.toml"), NO_MAKE);
+    let extra = lab.top.join("policy.d/1.toml");
+    lab.save(&extra, NO_MAKE);
     assert!(policy(&lab, &["diff"]).ok().contains("\n+id = 'no-make'\n"));
     assert_eq!(lab.cli(&["check", "-c", "make"]).code, 126);
 

@@ -35,7 +35,7 @@ fn the_root_a_home_and_palisades_own_files_are_never_in_a_workdir() {
             .ran()
             .fails(126, &["cannot be the workdir"]);
     }
-    std::os::unix::fs::symlink(lab.write("policy.toml", "# The agent's.\n"), lab.policy_path()).unwrap();
+    lab.outside("echo '# In the workdir.' > policy.toml; ln -s $PWD/policy.toml $PALISADE_POLICY").ok();
     lab.run("true").fails(126, &["policy.toml"]);
 }
 
