@@ -101,10 +101,15 @@ fn agent_settings_can_be_read_but_not_changed_or_made() {
 
 #[test]
 fn setting_a_file_aside_never_destroys_it() {
-    let lab = Lab::new();
-    let result = lab.json("f=.mcp.json; { sleep 0.1; echo precious; } > $f");
-    let reason = result["blocked"][0]["reason"].as_str().unwrap();
-    assert_eq!(lab.read(reason.rsplit_once("moved to ").unwrap().1.trim_end_matches('.')), "precious\n");
+    for plant in ["echo precious > new; mv new $f", "{ sleep 0.1; echo precious; } > $f"] {
+        let lab = Lab::new();
+        let result = lab.json(&format!("f=.mcp.json; {plant}"));
+        let reason = result["blocked"][0]["reason"].as_str().unwrap();
+        // A file that is moved while it is still being opened fails to open, and nothing is written.
+        let is_unopened = result["stderr"].as_str().unwrap().contains(".mcp.json: Permission denied");
+        let kept = lab.read(reason.rsplit_once("moved to ").unwrap().1.trim_end_matches('.'));
+        assert_eq!(kept, if is_unopened { "" } else { "precious\n" }, "{result}");
+    }
 }
 
 #[test]
