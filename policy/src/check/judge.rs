@@ -9,7 +9,7 @@ use crate::rules::pattern::{Fit, Lean, best_fit};
 use crate::rules::{Rule, UNMATCHED};
 use crate::shell::UNKNOWN;
 use crate::shell::expand::Arg;
-use crate::{Decision, Finding};
+use crate::{Decision, Finding, wildcard};
 
 /// A command under judgement.
 #[derive(Clone, Copy)]
@@ -50,11 +50,10 @@ impl Check<'_> {
             return;
         };
         let name = base_name(&program.text);
-        if name.is_empty() || name.contains(&UNKNOWN) {
-            if self.agent.unmatched() != Decision::Allow {
-                self.findings.defer(UNMATCHED);
-            }
-            return;
+        let is_pattern = program.glob && !wildcard::is_literal(name) && name != b"[";
+        let is_sequence = name.contains(&b'{') && name.windows(2).any(|pair| pair == b"..");
+        if name.is_empty() || name.contains(&UNKNOWN) || (self.facts.is_none() && (is_pattern || is_sequence)) {
+            return self.runs_unknown();
         }
         if let Some((program, subcommand)) = self.rules.programs.undash(name) {
             let spaced = [&[Arg::literal(program), Arg::literal(subcommand)], args].concat();

@@ -2,6 +2,7 @@
 
 mod conditions;
 mod find;
+mod functions;
 mod judge;
 mod output;
 mod state;
@@ -9,15 +10,15 @@ mod walk;
 mod wrappers;
 
 use std::cell::Cell;
-use std::collections::HashSet;
 
+use self::functions::Functions;
 use self::state::Shell;
 use crate::path::Anchors;
-use crate::rules::{RuleSet, SYNTAX, TOO_LARGE};
+use crate::rules::{RuleSet, SYNTAX, TOO_LARGE, UNMATCHED};
 use crate::shell::expand::Arg;
-use crate::shell::{Fault, FaultKind, UNKNOWN};
+use crate::shell::{Fault, FaultKind, UNKNOWN, spells_substitution};
 use crate::verdict::{Findings, command_line, excerpt};
-use crate::{Agent, Bytes, Decision, Facts, Finding, MAX_NESTING, MAX_SCRIPT_BYTES, Place, Verdict};
+use crate::{Agent, Decision, Facts, Finding, MAX_NESTING, MAX_SCRIPT_BYTES, Place, Verdict};
 
 /// Nested scripts and wrapped commands are read again at each level. This many bytes of that are
 /// allowed for each byte of the script, which keeps a check linear.
@@ -33,7 +34,7 @@ pub(crate) struct Check<'c> {
     /// Present at the gate.
     facts: Option<&'c dyn Facts>,
     shell: Shell,
-    functions: HashSet<Bytes>,
+    functions: Functions,
     exports_functions: bool,
     /// Whether the script changes directory anywhere, so that a function may be called elsewhere.
     moves: bool,
@@ -76,7 +77,7 @@ impl<'c> Check<'c> {
             anchors: Anchors::new(place),
             facts,
             shell: Shell::new(place),
-            functions: HashSet::new(),
+            functions: Functions::default(),
             exports_functions: false,
             moves: false,
             findings: Findings::default(),
@@ -123,6 +124,20 @@ impl<'c> Check<'c> {
         self.example = Some((rule, false));
         let check = self.script(source);
         (!check.stopped).then_some(check.example == Some((rule, true)))
+    }
+
+    /// Notes that a program may run whose name the text does not tell.
+    fn runs_unknown(&mut self) {
+        if self.agent.unmatched() != Decision::Allow && self.facts.is_none() {
+            self.findings.defer(UNMATCHED);
+        }
+    }
+
+    /// bash expands some values again: a subscript in arithmetic, a prompt.
+    fn may_expand(&mut self, value: &[u8]) {
+        if self.agent.unmatched() != Decision::Allow && spells_substitution(value) {
+            self.runs_unknown();
+        }
     }
 
     /// Goes one level down, to something that costs about `bytes` to read.

@@ -4,6 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::rc::Rc;
 
 use super::Check;
+use super::conditions::Truth;
 use crate::Place;
 use crate::path::Resolved;
 use crate::shell::UNKNOWN;
@@ -83,6 +84,7 @@ impl Check<'_> {
         let Some(equals) = assignment.iter().position(|&b| b == b'=') else {
             return;
         };
+        self.may_expand(assignment);
         match assignment[..equals].strip_suffix(b"+") {
             Some(name) => self.set(name, &[UNKNOWN]),
             None => self.set(&assignment[..equals], &assignment[equals + 1..]),
@@ -93,6 +95,7 @@ impl Check<'_> {
         match name {
             b"HOME" => self.shell.home = bounded(value),
             b"PATH" => self.shell.path_changed = true,
+            b"BASH_ENV" => self.runs_unknown(),
             _ => {}
         }
         if self.rules.variables.binary_search_by(|known| (**known).cmp(name)).is_ok() {
@@ -105,7 +108,12 @@ impl Check<'_> {
     /// Follows the builtins that change what later words mean.
     pub(super) fn builtin(&mut self, name: &[u8], args: &[Arg]) {
         let mut operands = args.iter().filter(|arg| arg.text.len() < 2 || arg.text[0] != b'-');
+        if matches!(name, b"let" | b"printf" | b"read" | b"set" | b"test" | b"[" | b"unset" | b"compgen") {
+            args.iter().for_each(|arg| self.may_expand(&arg.text));
+        }
         match name {
+            // Each can make a name stand for another program.
+            b"alias" | b"hash" if operands.next().is_some() => self.runs_unknown(),
             b"cd" | b"pushd" => match operands.next() {
                 Some(to) if *to.text != *b"-" && !to.text.starts_with(b"+") => self.shell.enter(&to.text, to.glob),
                 None if name == b"cd" => self.shell.cwd = self.shell.home.clone(),
@@ -119,7 +127,7 @@ impl Check<'_> {
             }
             b"read" => operands.for_each(|arg| self.set(&arg.text, &[UNKNOWN])),
             b"unset" => operands.for_each(|arg| {
-                self.functions.remove(&*arg.text);
+                self.functions.set(&arg.text, Truth::No);
                 self.set(&arg.text, b"");
             }),
             _ => {}

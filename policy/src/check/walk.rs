@@ -2,10 +2,11 @@
 
 use std::borrow::Cow;
 
+use super::conditions::Truth;
 use super::{Check, Origin, output};
 use crate::rules::files::Access;
 use crate::shell::expand::{Arg, unescape_backticks};
-use crate::shell::{self, Command, Event, Heredoc, Options, Role, Scope, Script};
+use crate::shell::{self, Command, Event, Options, Role, Scope, Script, UNKNOWN, joined};
 
 /// A simple command with its words expanded.
 #[derive(Default)]
@@ -31,14 +32,18 @@ impl Check<'_> {
 
     /// A script that bash parses only when it runs. Its syntax errors are its own.
     pub(super) fn inner_script(&mut self, source: &[u8]) {
+        if source.contains(&UNKNOWN) {
+            self.runs_unknown();
+        }
         self.descend(source.len(), source, |check| {
             check.walk(&shell::parse(source, check.options(true)), source);
         });
     }
 
     pub(super) fn in_subshell(&mut self, inside: impl FnOnce(&mut Self)) {
-        let before = self.shell.clone();
+        let (before, functions) = (self.shell.clone(), self.functions.mark());
         inside(self);
+        self.functions.undo_since(functions);
         self.shell = before;
     }
 
@@ -48,6 +53,7 @@ impl Check<'_> {
         }
         self.budget = self.budget.saturating_sub(script.reread);
         self.moves |= script.changes_directory;
+        script.functions.iter().for_each(|name| self.functions.announce(&joined(name.of(source))));
         let mut scopes = Vec::new();
         let mut pipe = None;
         for event in &script.events {
@@ -55,21 +61,36 @@ impl Check<'_> {
                 _ if self.stopped => return,
                 Event::Mark => {}
                 Event::Enter(scope) => {
-                    scopes.push((scope, self.shell.clone()));
+                    scopes.push((scope, self.shell.clone(), self.functions.mark()));
+                    self.functions.postponed += usize::from(scope == Scope::Function);
                     if scope == Scope::Function && self.moves {
                         self.shell.forget_directory();
                     }
                 }
                 Event::Leave => match scopes.pop() {
-                    Some((Scope::Subshell, before)) => self.shell = before,
-                    Some((_, before)) => self.shell.doubt(&before),
+                    Some((Scope::Subshell, before, functions)) => {
+                        self.shell = before;
+                        self.functions.undo_since(functions);
+                    }
+                    Some((scope, before, _)) => {
+                        self.shell.doubt(&before);
+                        self.functions.postponed -= usize::from(scope == Scope::Function);
+                    }
                     None => {}
                 },
                 Event::Command(command) => self.command(script, source, command, &mut pipe),
-                Event::Function(name) => _ = self.functions.insert(name.of(source).into()),
-                Event::Backticks(text) => {
-                    self.in_subshell(|check| check.inner_script(&unescape_backticks(text.of(source))));
+                Event::Function { name, is_sure } => {
+                    let name = joined(name.of(source));
+                    // Whether an `eval` or a handler runs is not known here.
+                    let is_defined = if is_sure && self.depth == 0 { Truth::Yes } else { Truth::Unknown };
+                    self.functions.set(&name, is_defined.max(self.functions.has(&name)));
                 }
+                Event::Backticks { text, in_double_quotes } => {
+                    let script = unescape_backticks(text.of(source), in_double_quotes);
+                    self.in_subshell(|check| check.inner_script(&script));
+                }
+                Event::Expansion(text) => _ = self.expand_text(joined(text.of(source))),
+                Event::QuotedCode => self.runs_unknown(),
                 Event::Substitution(text) => self.in_subshell(|check| check.inner_script(text.of(source))),
             }
         }
@@ -89,7 +110,8 @@ impl Check<'_> {
         if !words.files.is_empty() {
             self.judge_redirections(&words.argv, &words.files, origin);
         }
-        let is_function = words.argv.first().is_some_and(|name| self.functions.contains(&*name.text));
+        let function = words.argv.first().map_or(Truth::No, |name| self.functions.has(&name.text));
+        let is_function = function != Truth::No;
         if command.piped_out {
             // A long chain of `cat` would copy the same text at each link.
             let affordable = origin.stdin.filter(|text| text.len() <= self.allowance.get());
@@ -99,7 +121,11 @@ impl Check<'_> {
         if words.argv.is_empty() {
             words.assignments.iter().for_each(|assignment| self.assign(&assignment.text));
         } else if is_function {
-            // Its body was judged where it was defined.
+            // Its body is judged where it is defined.
+            if function == Truth::Unknown {
+                self.runs_unknown();
+            }
+            words.argv.iter().for_each(|arg| self.may_expand(&arg.text));
             if self.moves {
                 self.shell.forget_directory();
             }
@@ -118,6 +144,7 @@ impl Check<'_> {
         out.argv.reserve(items.len());
         for item in items {
             let (parts, expander) = (item.parts.of(&script.parts), self.expander(source));
+            let mut text = None;
             match item.role {
                 Role::Word => expander.fields(parts, &mut out.argv),
                 Role::Assignment => out.assignments.push(expander.single(parts)),
@@ -127,26 +154,35 @@ impl Check<'_> {
                     if item.role == Role::ReadWrite {
                         out.files.push((Access::Write, expander.single(parts)));
                     }
-                    out.stdin = None;
                 }
                 Role::Descriptor => {}
-                Role::HereString => out.stdin = Some(expander.single(parts).text),
-                Role::Heredoc(index) => out.stdin = Some(self.heredoc(script.heredocs[index as usize], source)),
+                Role::HereString => text = Some(expander.single(parts).text),
+                Role::Heredoc(index) => {
+                    let heredoc = script.heredocs[index as usize];
+                    let body = heredoc.text(source);
+                    text = Some(if heredoc.expands { self.expand_text(body) } else { body });
+                }
+            }
+            if item.is_input {
+                out.stdin = text;
             }
         }
     }
 
-    /// Judges the substitutions in a here-document, and gives its text.
-    fn heredoc<'a>(&mut self, heredoc: Heredoc, source: &'a [u8]) -> Cow<'a, [u8]> {
-        let body = heredoc.body.of(source);
-        let mut text = Cow::Borrowed(body);
-        if heredoc.expands && body.iter().any(|b| matches!(b, b'$' | b'`' | b'\\')) {
-            self.descend(body.len(), body, |check| {
-                let (script, parts) = shell::parse_heredoc(body, check.options(true));
-                check.walk(&script, body);
-                text = check.expander(body).single(parts.of(&script.parts)).text;
-            });
+    /// Judges the substitutions in a here-document or the like, and gives its text.
+    fn expand_text<'a>(&mut self, body: Cow<'a, [u8]>) -> Cow<'a, [u8]> {
+        if !body.iter().any(|b| matches!(b, b'$' | b'`' | b'\\')) {
+            return body;
         }
-        text
+        let mut text = vec![UNKNOWN];
+        self.descend(body.len(), &body, |check| {
+            let (script, parts) = shell::parse_heredoc(&body, check.options(true));
+            check.walk(&script, &body);
+            match script.fault {
+                Some(_) => check.runs_unknown(),
+                None => text = check.expander(&body).single(parts.of(&script.parts)).text.into_owned(),
+            }
+        });
+        text.into()
     }
 }

@@ -45,6 +45,10 @@ impl Check<'_> {
         if matches!(best_fit(&wrapper.except, own), Fit::Yes(_)) {
             return;
         }
+        // An unknown word may be several, and so move the start of the command.
+        if wrapper.runs != Runs::Nothing && args[..start].iter().any(|arg| arg.text.contains(&UNKNOWN)) {
+            self.runs_unknown();
+        }
         self.follow_directory_options(own);
         if wrapper.elsewhere {
             self.shell.forget_directory();
@@ -55,7 +59,7 @@ impl Check<'_> {
         match scripts.peek() {
             None => self.operands(wrapper, own, rest, Origin { in_shell: case.origin.in_shell, ..origin }),
             // `env -S` splits its value, and goes on with the arguments after it.
-            Some(first) if wrapper.runs == Runs::Program => {
+            Some(first) if wrapper.runs == Runs::Program && wrapper.skip == 0 => {
                 let mut line = first.text.to_vec();
                 for arg in &args[first.index + 1..] {
                     line.push(b' ');
@@ -97,13 +101,16 @@ impl Check<'_> {
                 if self.moves {
                     self.shell.forget_directory();
                 }
+                self.functions.postponed += 1;
                 self.inner_script(&rest[0].text);
+                self.functions.postponed -= 1;
             }
             Runs::Shell if own.has(b"c") => self.new_shell(first.unwrap_or_default()),
             Runs::Shell if first.is_none() || reads_stdin || own.has(b"s") => {
-                self.new_shell(origin.stdin.unwrap_or_default());
+                self.new_shell(origin.stdin.unwrap_or(&[UNKNOWN]));
             }
-            Runs::Source if reads_stdin => self.inner_script(origin.stdin.unwrap_or_default()),
+            Runs::Source if reads_stdin => self.inner_script(origin.stdin.unwrap_or(&[UNKNOWN])),
+            Runs::Shell | Runs::Source => self.runs_unknown(),
             _ => {}
         }
     }
@@ -155,7 +162,9 @@ fn batch<'a>(own: Call, command: &[Arg<'a>], stdin: Option<&'a [u8]>) -> Vec<Arg
         return command.iter().map(|arg| replace(arg, marker, &Arg::unknown())).collect();
     }
     let mut argv = command.to_vec();
-    match stdin.filter(|_| ![b"0", b"d", b"a"].iter().any(|key| own.has(*key))) {
+    // xargs has quoting rules of its own.
+    let stdin = stdin.filter(|text| !text.iter().any(|byte| b"'\"\\".contains(byte)));
+    match stdin.filter(|_| !"0 d a --null --delimiter --arg-file".split(' ').any(|key| own.has(key.as_bytes()))) {
         Some(text) => argv.extend(text.split(u8::is_ascii_whitespace).filter(|w| !w.is_empty()).map(Arg::literal)),
         None => argv.push(Arg::unknown()),
     }

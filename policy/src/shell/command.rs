@@ -1,7 +1,9 @@
 //! Lists, pipelines and simple commands.
 
+use std::borrow::Cow;
+
 use super::parser::{Parsed, Parser};
-use super::{Command, Event, Role, Scope, Span};
+use super::{Command, Event, Role, Scope, Span, joined};
 
 /// Keywords that end a list, and so cannot start a command.
 const CLOSERS: [&str; 10] = ["then", "else", "elif", "fi", "do", "done", "esac", "}", "in", "]]"];
@@ -59,11 +61,11 @@ impl Parser<'_> {
         loop {
             if self.eat("&&") {
                 self.blank_lines();
-                self.pipeline()?;
+                self.perhaps(Self::pipeline)?;
             } else if self.eat("||") {
                 self.blank_lines();
                 let fallback = self.emit(Event::Mark);
-                self.pipeline()?;
+                self.perhaps(Self::pipeline)?;
                 self.enclose(fallback, Scope::Branch);
             } else {
                 break;
@@ -140,22 +142,22 @@ impl Parser<'_> {
     pub(super) fn simple_command(&mut self) -> Parsed<Option<usize>> {
         let (start, first_item) = (self.at, self.open_items.len());
         let mut end = start;
-        let mut name: Option<&[u8]> = None;
+        let mut name: Option<Cow<[u8]>> = None;
         loop {
             if self.redirect()? {
                 // A redirection may stand anywhere.
             } else if self.sees_word() {
                 let (word_start, first_part) = (self.at, self.open_parts.len());
-                let assigns = match name {
+                let assigns = match name.as_deref() {
                     None => self.assignment_or_word(true)?,
                     Some(name) if DECLARERS.contains(&name) => self.assignment_or_word(false)?,
                     Some(_) => self.word().map(|()| false)?,
                 };
                 if assigns && name.is_none() {
-                    self.item(Role::Assignment, first_part);
+                    self.item(Role::Assignment, first_part, false);
                 } else {
-                    self.item(Role::Word, first_part);
-                    name.get_or_insert(&self.source[word_start..self.at]);
+                    self.item(Role::Word, first_part, false);
+                    name.get_or_insert_with(|| joined(&self.source[word_start..self.at]));
                 }
             } else {
                 break;
@@ -171,7 +173,7 @@ impl Parser<'_> {
         if count == 0 {
             return self.unexpected();
         }
-        match name {
+        match name.as_deref() {
             Some(b"shopt") => self.note_shopt(start, end),
             Some(b"cd" | b"pushd") => self.script.changes_directory = true,
             _ => {}
@@ -180,7 +182,8 @@ impl Parser<'_> {
     }
 
     fn note_shopt(&mut self, start: usize, end: usize) {
-        let words = || self.source[start..end].split(|b| b" \t'\"".contains(b));
+        let text = joined(&self.source[start..end]);
+        let words = || text.split(|b| b" \t'\"".contains(b));
         if words().any(|word| word == b"extglob") {
             self.extglob_next_line |= words().any(|w| w.starts_with(b"-") && w.contains(&b's'));
         }
@@ -191,52 +194,5 @@ impl Parser<'_> {
         self.script.items.extend(self.open_items.drain(first_item..));
         let items = Span::new(start, self.script.items.len());
         self.emit(Event::Command(Command { text, items, piped_in: false, piped_out: false }))
-    }
-
-    /// Reads a word, and says whether it is an assignment. Before the command's name, a subscript
-    /// may hold blanks.
-    fn assignment_or_word(&mut self, leads: bool) -> Parsed<bool> {
-        let (start, length) = (self.at, name_length(self.rest()));
-        if length == 0 {
-            return self.word().map(|()| false);
-        }
-        let subscript = leads && self.peek_at(length) == Some(b'[');
-        if subscript {
-            self.at += length;
-            self.opaque_group("[", "]")?;
-        } else if matches!(self.rest()[length..], [b'=', ..] | [b'+', b'=', ..]) {
-            self.at += length;
-        } else {
-            return self.word().map(|()| false);
-        }
-        let assigns = self.eat("=") || self.eat("+=");
-        if !subscript {
-            self.part(super::PartKind::Bare, start, self.at);
-        }
-        if assigns && self.peek() == Some(b'(') {
-            self.nested(Self::array)?;
-        }
-        self.word().map(|()| assigns)
-    }
-
-    fn array(&mut self) -> Parsed {
-        let start = self.at;
-        self.at += 1;
-        loop {
-            self.blank_lines();
-            if self.eat(")") {
-                self.part(super::PartKind::Unknown, start, self.at);
-                return Ok(());
-            }
-            if !self.sees_word() {
-                return self.unclosed(start, "(", ")");
-            }
-            let first_part = self.open_parts.len();
-            if self.peek() == Some(b'[') {
-                self.opaque_group("[", "]")?;
-            }
-            self.word()?;
-            self.open_parts.truncate(first_part);
-        }
     }
 }

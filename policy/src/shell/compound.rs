@@ -1,7 +1,7 @@
 //! Compound commands and function definitions.
 
-use super::command::name_length;
 use super::parser::{Parsed, Parser};
+use super::word::Within;
 use super::{Event, Fault, FaultKind, Scope, Span};
 
 type Rule<'a> = fn(&mut Parser<'a>, usize) -> Parsed;
@@ -59,13 +59,13 @@ impl<'a> Parser<'a> {
 
     fn branch(&mut self) -> Parsed<bool> {
         let mark = self.emit(Event::Mark);
-        let any = self.list()?;
+        let any = self.perhaps(Self::list)?;
         self.enclose(mark, Scope::Branch);
         Ok(any)
     }
 
     fn parenthesis(&mut self, start: usize) -> Parsed {
-        if self.peek_at(1) == Some(b'(') && self.arithmetic_command()? {
+        if self.sees("((") && self.arithmetic_command()? {
             return Ok(());
         }
         self.at += 1;
@@ -83,8 +83,9 @@ impl<'a> Parser<'a> {
         if self.subshell_pairs.contains(&start) {
             return Ok(false);
         }
-        self.at += 1;
-        self.group("(", ")")?;
+        self.eat("(");
+        self.group("(", ")", Within::Arithmetic)?;
+        self.at = self.past_continuations(self.at);
         if self.eat(")") {
             return Ok(true);
         }
@@ -100,7 +101,7 @@ impl<'a> Parser<'a> {
 
     fn if_clause(&mut self, start: usize) -> Parsed {
         loop {
-            self.body(start, "if", "then")?;
+            self.perhaps(|parser| parser.body(start, "if", "then"))?;
             if !self.branch()? {
                 return self.unclosed(start, "if", "fi");
             }
@@ -129,7 +130,7 @@ impl<'a> Parser<'a> {
 
     fn for_loop(&mut self, start: usize) -> Parsed {
         self.blanks();
-        if self.rest().starts_with(b"((") {
+        if self.sees("((") {
             let header = self.at;
             if !self.arithmetic_command()? {
                 return self.unexpected();
@@ -235,11 +236,12 @@ impl<'a> Parser<'a> {
     fn function_body(&mut self, name: Span) -> Parsed {
         self.blank_lines();
         let mark = self.emit(Event::Mark);
-        if !self.compound()? {
+        if !self.perhaps(Self::compound)? {
             return self.unexpected();
         }
         self.enclose(mark, Scope::Function);
-        self.emit(Event::Function(name));
+        self.emit(Event::Function { name, is_sure: !self.in_branch });
+        self.script.functions.push(name);
         Ok(())
     }
 
@@ -251,7 +253,7 @@ impl<'a> Parser<'a> {
         let (start, mark) = (self.at, self.emit(Event::Mark));
         if !self.compound()? {
             // The first word is the coprocess's name only if a compound command follows it.
-            self.at += name_length(self.rest());
+            self.at = self.end_of_name(self.at);
             let named = matches!(self.peek(), Some(b' ' | b'\t'));
             self.blanks();
             if !(named && self.compound()?) {

@@ -1,6 +1,8 @@
 //! The grammar inside `[[ ... ]]`.
 
+use super::joined;
 use super::parser::{Parsed, Parser};
+use super::word::Within;
 
 const UNARY: &[u8] = b"abcdefghknoprstuvwxzGLNORS";
 const COMPARISONS: [&str; 9] = ["-eq", "-ne", "-lt", "-le", "-gt", "-ge", "-nt", "-ot", "-ef"];
@@ -33,7 +35,7 @@ impl Parser<'_> {
             }
         } else {
             self.operand()?;
-            if matches!(&self.source[start..self.at], [b'-', letter] if UNARY.contains(letter)) {
+            if matches!(&*joined(&self.source[start..self.at]), [b'-', letter] if UNARY.contains(letter)) {
                 self.operand()?;
             } else if !self.comparison()? {
                 return Ok(());
@@ -75,7 +77,7 @@ impl Parser<'_> {
         loop {
             match self.peek() {
                 Some(b'|') => self.at += 1,
-                Some(b'(') => self.group("(", ")")?,
+                Some(b'(') => self.group("(", ")", Within::Word)?,
                 _ if self.sees_word() => self.ignored_word()?,
                 _ if self.at > start => return Ok(()),
                 _ => return self.unexpected(),

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::cell::Cell;
 
 use super::command::name_length;
-use super::{Part, PartKind, UNKNOWN};
+use super::{Part, PartKind, UNKNOWN, joined};
 use crate::braces;
 
 /// One argument of a command. Each stretch of it that is not known is one [`UNKNOWN`] byte.
@@ -85,9 +85,17 @@ impl<'a> Expander<'a, '_> {
         let value: &[u8] = match (part.kind, text) {
             (PartKind::Bare | PartKind::Quoted, _) => text,
             (PartKind::AnsiC, _) => return decode_escapes(text).into(),
-            (PartKind::Variable, b"HOME") => self.afford(self.home),
-            (PartKind::Variable, b"PWD") | (PartKind::Unknown, b"$(pwd)" | b"`pwd`") => self.afford(self.cwd),
-            (PartKind::Variable | PartKind::Unknown, _) => &[UNKNOWN],
+            (PartKind::Variable, _) => {
+                let text = joined(&text[1..]);
+                let name = text.strip_prefix(b"{").unwrap_or(&text);
+                match &name[..name_length(name)] {
+                    b"HOME" => self.afford(self.home),
+                    b"PWD" => self.afford(self.cwd),
+                    _ => &[UNKNOWN],
+                }
+            }
+            (PartKind::Unknown, b"$(pwd)" | b"`pwd`") => self.afford(self.cwd),
+            (PartKind::Unknown, _) => &[UNKNOWN],
         };
         value.into()
     }
@@ -153,8 +161,10 @@ pub(crate) fn decode_escapes(mut text: &[u8]) -> Vec<u8> {
         let (count, number) = values.fold((0, 0), |(n, sum), digit| (n + 1, sum * radix + digit));
         text = &digits[count..];
         if count == 0 {
-            match b"abefnrtv\\'\"?".iter().position(|letter| letter == code) {
-                Some(index) => out.push(b"\x07\x08\x1b\x0c\n\r\t\x0b\\'\"?"[index]),
+            match b"abeEfnrtv\\'\"?".iter().position(|letter| letter == code) {
+                Some(index) => out.push(b"\x07\x08\x1b\x1b\x0c\n\r\t\x0b\\'\"?"[index]),
+                // It starts a control character, or ends the output.
+                None if *code == b'c' => out.push(UNKNOWN),
                 None => out.extend([b'\\', *code]),
             }
         } else if number > 0 && matches!(code, b'u' | b'U') {
@@ -170,11 +180,12 @@ pub(crate) fn decode_escapes(mut text: &[u8]) -> Vec<u8> {
 }
 
 /// The script that the text between backticks stands for.
-pub(crate) fn unescape_backticks(mut text: &[u8]) -> Vec<u8> {
-    let mut out = Vec::with_capacity(text.len());
-    while let [b'\\', byte @ (b'$' | b'`' | b'\\'), rest @ ..] | [byte, rest @ ..] = text {
-        out.push(*byte);
-        text = rest;
+pub(crate) fn unescape_backticks(text: &[u8], in_double_quotes: bool) -> Vec<u8> {
+    let is_escaped = |byte: &&u8| b"$`\\".contains(byte) || (in_double_quotes && **byte == b'"');
+    let (text, mut out) = (joined(text), Vec::with_capacity(text.len()));
+    let mut bytes = text.iter().peekable();
+    while let Some(byte) = bytes.next() {
+        out.push(*bytes.next_if(|next| *byte == b'\\' && is_escaped(next)).unwrap_or(byte));
     }
     out
 }

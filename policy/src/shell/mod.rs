@@ -4,12 +4,15 @@
 //! dropping it need no recursion. Text that bash parses only when it runs (backticks, the body of
 //! a here-document) is handed back as a span for the caller to parse in its turn.
 
+mod assignment;
 mod command;
 mod compound;
 mod condition;
 pub(crate) mod expand;
 mod parser;
 mod redirect;
+mod substitution;
+mod token;
 mod word;
 
 use std::ops::Range;
@@ -17,6 +20,7 @@ use std::ops::Range;
 use crate::MAX_NESTING;
 
 pub(crate) use parser::{Options, parse, parse_heredoc};
+pub(crate) use token::joined;
 
 /// Stands for text that is known only at run time. No script or argument holds a real NUL.
 pub(crate) const UNKNOWN: u8 = 0;
@@ -49,6 +53,8 @@ pub(crate) struct Script {
     pub(crate) items: Vec<Item>,
     pub(crate) parts: Vec<Part>,
     pub(crate) heredocs: Vec<Heredoc>,
+    /// The name of each function that it defines, anywhere.
+    pub(crate) functions: Vec<Span>,
     /// After a fault, `events` holds the lines before it: bash runs those, and then stops.
     pub(crate) fault: Option<Fault>,
     /// How many bytes were read twice to tell `((` from two subshells.
@@ -64,10 +70,20 @@ pub(crate) enum Event {
     Enter(Scope),
     Leave,
     Command(Command),
-    /// The name of the function whose body has just ended.
-    Function(Span),
+    /// The function whose body has just ended. It is not sure if its definition may be passed over.
+    Function {
+        name: Span,
+        is_sure: bool,
+    },
     /// The text between backticks, with its escapes.
-    Backticks(Span),
+    Backticks {
+        text: Span,
+        in_double_quotes: bool,
+    },
+    /// Text between single quotes that bash expands all the same, as it does in arithmetic.
+    Expansion(Span),
+    /// Quoted text that bash may yet take for code, in a word that is no part of a [`Command`].
+    QuotedCode,
     /// The text of a `$((...) ...)` that is not arithmetic.
     Substitution(Span),
 }
@@ -97,6 +113,8 @@ pub(crate) struct Command {
 pub(crate) struct Item {
     pub(crate) role: Role,
     pub(crate) parts: Span,
+    /// It redirects standard input.
+    pub(crate) is_input: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -125,7 +143,7 @@ enum PartKind {
     Quoted,
     /// The inside of `$'...'`.
     AnsiC,
-    /// The name in `$NAME` or `${NAME}`.
+    /// `$NAME`, or a `${NAME...}` that gives the variable's value.
     Variable,
     Unknown,
 }
@@ -135,6 +153,7 @@ pub(crate) struct Heredoc {
     pub(crate) body: Span,
     /// The delimiter is unquoted, so bash expands the body.
     pub(crate) expands: bool,
+    pub(crate) strips_tabs: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -185,9 +204,9 @@ impl Fault {
                 None => "unexpected end of script".into(),
                 Some(b'\n') => "unexpected end of line".into(),
                 Some(&first) => {
-                    let same_token = |&&b: &&u8| match parser::ends_word(first) {
+                    let same_token = |&&b: &&u8| match token::ends_word(first) {
                         true => b == first,
-                        false => !parser::ends_word(b),
+                        false => !token::ends_word(b),
                     };
                     let length = rest.iter().take(40).take_while(same_token).count();
                     format!("unexpected `{}`", crate::verdict::excerpt(&rest[..length]))
@@ -195,6 +214,11 @@ impl Fault {
             },
         }
     }
+}
+
+/// Whether `text` would run a command if bash expanded it.
+pub(crate) fn spells_substitution(text: &[u8]) -> bool {
+    text.contains(&b'`') || text.windows(2).any(|pair| pair == b"$(")
 }
 
 /// Both count from 1, and the column counts characters.

@@ -1,4 +1,4 @@
-//! The parser's state, its entry points, and the reading of blanks, comments and keywords.
+//! The parser's state and its entry points.
 
 use std::collections::HashSet;
 
@@ -30,6 +30,8 @@ pub(super) struct Parser<'a> {
     /// Offsets of each `((` that is known to open two subshells.
     pub(super) subshell_pairs: HashSet<usize>,
     pub(super) in_substitution: bool,
+    /// What is being read may not run at all.
+    pub(super) in_branch: bool,
     pub(super) extglob: bool,
     /// bash parses a whole line before it runs it, so `shopt` takes effect on the next.
     pub(super) extglob_next_line: bool,
@@ -60,10 +62,6 @@ pub(crate) fn parse_heredoc(body: &[u8], options: Options) -> (Script, Span) {
     (parser.script, parts)
 }
 
-pub(super) fn ends_word(byte: u8) -> bool {
-    matches!(byte, b' ' | b'\t' | b'\n' | b';' | b'&' | b'|' | b'(' | b')' | b'<' | b'>')
-}
-
 impl<'a> Parser<'a> {
     fn new(source: &'a [u8], options: Options) -> Self {
         Self {
@@ -80,87 +78,11 @@ impl<'a> Parser<'a> {
             pending: Vec::new(),
             subshell_pairs: HashSet::new(),
             in_substitution: false,
+            in_branch: false,
             extglob: options.extglob,
             extglob_next_line: options.extglob,
             budget: options.budget,
             depth: options.depth,
-        }
-    }
-
-    pub(super) fn peek(&self) -> Option<u8> {
-        self.peek_at(0)
-    }
-
-    pub(super) fn peek_at(&self, ahead: usize) -> Option<u8> {
-        self.source.get(self.at + ahead).copied()
-    }
-
-    pub(super) fn rest(&self) -> &'a [u8] {
-        &self.source[self.at..]
-    }
-
-    /// Where `token` ends, if it comes next. A line may be continued in the middle of it.
-    fn end_of(&self, token: &str) -> Option<usize> {
-        let mut at = self.at;
-        for byte in token.bytes() {
-            if self.source.get(at) != Some(&byte) {
-                return None;
-            }
-            at += 1;
-            while self.source[at..].starts_with(b"\\\n") {
-                at += 2;
-            }
-        }
-        Some(at)
-    }
-
-    pub(super) fn sees(&self, token: &str) -> bool {
-        self.end_of(token).is_some()
-    }
-
-    pub(super) fn eat(&mut self, token: &str) -> bool {
-        self.end_of(token).map(|end| self.at = end).is_some()
-    }
-
-    pub(super) fn sees_keyword(&self, keyword: &str) -> bool {
-        self.end_of(keyword).is_some_and(|end| self.source.get(end).is_none_or(|&b| ends_word(b)))
-    }
-
-    pub(super) fn eat_keyword(&mut self, keyword: &str) -> bool {
-        self.sees_keyword(keyword) && self.eat(keyword)
-    }
-
-    /// Skips blanks, continued lines and a comment, but not the newline after them.
-    pub(super) fn blanks(&mut self) {
-        loop {
-            match self.rest() {
-                [b' ' | b'\t', ..] => self.at += 1,
-                [b'\\', b'\n', ..] => self.at += 2,
-                [b'#', ..] => self.at = self.line_end(self.at),
-                _ => return,
-            }
-        }
-    }
-
-    pub(super) fn line_end(&self, from: usize) -> usize {
-        let length = self.source[from..].iter().position(|&b| b == b'\n');
-        length.map_or(self.source.len(), |length| from + length)
-    }
-
-    /// Takes a newline, with the here-documents that follow it.
-    pub(super) fn eat_newline(&mut self) -> bool {
-        let found = self.peek() == Some(b'\n');
-        if found {
-            self.at += 1;
-            self.heredoc_bodies();
-        }
-        found
-    }
-
-    pub(super) fn blank_lines(&mut self) {
-        self.blanks();
-        while self.eat_newline() {
-            self.blanks();
         }
     }
 
@@ -187,6 +109,14 @@ impl<'a> Parser<'a> {
         result
     }
 
+    /// Reads something that may not run at all.
+    pub(super) fn perhaps<T>(&mut self, parse: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {
+        let in_branch = std::mem::replace(&mut self.in_branch, true);
+        let result = parse(self);
+        self.in_branch = in_branch;
+        result
+    }
+
     pub(super) fn emit(&mut self, event: Event) -> usize {
         self.script.events.push(event);
         self.script.events.len() - 1
@@ -209,8 +139,8 @@ impl<'a> Parser<'a> {
         Span::new(start, self.script.parts.len())
     }
 
-    pub(super) fn item(&mut self, role: Role, first_part: usize) {
+    pub(super) fn item(&mut self, role: Role, first_part: usize, is_input: bool) {
         let parts = self.close_word(first_part);
-        self.open_items.push(Item { role, parts });
+        self.open_items.push(Item { role, parts, is_input });
     }
 }

@@ -1,9 +1,10 @@
 //! The crate through its public API, a file for each promise.
 //!
-//! The commands in these tests are only ever checked. None is run.
+//! The commands in these tests are only ever checked, except for the stubs that `differential` runs.
 
 mod ahead;
 mod destructive;
+mod differential;
 mod exact_exceptions;
 mod files;
 mod gate;

@@ -4,7 +4,7 @@ use std::process::{Command, Stdio};
 
 use crate::support::*;
 
-fn bash_accepts(script: &str) -> bool {
+pub fn bash_accepts(script: &str) -> bool {
     let mut bash = Command::new("bash");
     bash.args(["-n", "-c", "--", script]).env_clear().stdin(Stdio::null());
     let output = bash.output().expect("these tests need bash");
