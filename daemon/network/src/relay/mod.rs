@@ -1,6 +1,7 @@
 //! One allowed connection, from the jail's first bytes to the last.
 
 mod body;
+mod hello;
 mod http;
 mod opening;
 mod pump;
@@ -20,7 +21,8 @@ pub use stream::{abort, tune};
 
 use crate::context::{Context, Slot, Target};
 use crate::outside::{dial, has_proxy};
-use opening::{Opening, Protocol};
+use hello::Protocol;
+use opening::Opening;
 use pump::pump;
 use stream::{Replay, write_all};
 

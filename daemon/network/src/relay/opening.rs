@@ -1,13 +1,13 @@
-//! A client's first bytes: which protocol they start, and whether they name the host that was dialled.
+//! Waits for a client's first bytes, and holds them until they have been judged.
 
 use std::time::Duration;
 
-use palisade_policy::network::{Host, Refusal, WEB_PORTS};
-use rustls::server::Acceptor;
+use palisade_policy::network::{Refusal, WEB_PORTS};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
 
 use super::Stop;
+use super::hello::{BadHello, Hello, Protocol, classify};
 use super::stream::{read_more, write_all};
 use crate::context::Target;
 
@@ -15,16 +15,6 @@ const LONGEST: usize = 64 * 1024;
 const PATIENCE: Duration = Duration::from_secs(60);
 /// After this pause, a client in the middle of a line may be waiting for an answer.
 const PAUSE: Duration = Duration::from_millis(100);
-const TLS_HANDSHAKE: u8 = 0x16;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Protocol {
-    Tls,
-    Http,
-    Other,
-    /// The client has paused in its first line, and no server is there yet to answer it.
-    Unknown,
-}
 
 pub struct Opening<'a> {
     target: &'a Target,
@@ -88,79 +78,26 @@ impl<'a> Opening<'a> {
     }
 
     async fn check_hello(&mut self, client: &TcpStream) -> Result<(), Stop> {
-        let unreadable = || refused("the TLS hello is malformed, or older than TLS 1.2");
-        let (mut acceptor, mut fed, deadline) = (Acceptor::default(), 0, Instant::now() + PATIENCE);
-        let accepted = loop {
-            if fed == self.bytes.len() {
-                let read = timeout_at(deadline, read_more(client, &mut self.bytes)).await.map_err(|_| Stop::Broken)?;
-                if read? == 0 || self.bytes.len() > LONGEST {
-                    return Err(unreadable());
-                }
+        let Target { host, port, .. } = self.target;
+        let (mut hello, deadline) = (Hello::default(), Instant::now() + PATIENCE);
+        let verdict = loop {
+            if let Some(verdict) = hello.judge(&self.bytes, host, *port) {
+                break verdict;
             }
-            fed += acceptor.read_tls(&mut &self.bytes[fed..]).map_err(|_| unreadable())?;
-            if let Some(accepted) = acceptor.accept().map_err(|_| unreadable())? {
-                break accepted;
+            let read = timeout_at(deadline, read_more(client, &mut self.bytes)).await.map_err(|_| Stop::Broken)?;
+            if read? == 0 || self.bytes.len() > LONGEST {
+                break Err(BadHello::Malformed);
             }
         };
-        let Target { host, port, .. } = self.target;
-        match (accepted.client_hello().server_name(), host) {
-            (Some(name), _) if name.parse().as_ref() == Ok(host) => Ok(()),
-            (Some(name), _) => Err(Stop::Refused(super::request::other_name("TLS name", name.as_bytes(), host))),
-            // With no name to compare, a shared front end would serve whichever site the request asks for.
-            // Java sends none for a name without a dot.
-            (None, Host::Name(name)) if WEB_PORTS.contains(port) && name.contains('.') => {
-                Err(refused("the TLS hello names no server"))
-            }
-            (None, _) => Ok(()),
-        }
+        verdict.map_err(|fault| match fault {
+            BadHello::Malformed => refused("the TLS hello is malformed, or older than TLS 1.2"),
+            BadHello::OtherName(name) => Stop::Refused(super::request::other_name("TLS name", name.as_bytes(), host)),
+            BadHello::NoName => refused("the TLS hello names no server"),
+        })
     }
 }
 
 fn refused(reason: &str) -> Stop {
     let hint = "Use an ordinary client that names the host it connects to.".into();
     Stop::Refused(Refusal { reason: reason.into(), hint })
-}
-
-/// `None` while more bytes could still make it TLS or a request line. It errs towards HTTP, which is
-/// then parsed strictly.
-fn classify(bytes: &[u8]) -> Option<Protocol> {
-    match bytes {
-        [] | [TLS_HANDSHAKE] | [TLS_HANDSHAKE, 3] | [TLS_HANDSHAKE, 3, _] => return None,
-        [TLS_HANDSHAKE, 3, ..] => return Some(Protocol::Tls),
-        _ => {}
-    }
-    let text = bytes.trim_ascii_start();
-    let mut method = text.iter().take_while(|byte| !byte.is_ascii_whitespace());
-    if !text.starts_with(b"SSH-") && !method.all(|byte| byte.is_ascii_alphabetic() || b"-_".contains(byte)) {
-        return Some(Protocol::Other);
-    }
-    let line = &text[..text.iter().position(|byte| *byte == b'\n')?];
-    let last_word = line.trim_ascii_end().rsplit(u8::is_ascii_whitespace).next()?;
-    let is_http = last_word.get(..5).is_some_and(|start| start.eq_ignore_ascii_case(b"HTTP/"));
-    Some(if is_http && line != b"PRI * HTTP/2.0\r" { Protocol::Http } else { Protocol::Other })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn first_bytes_tell_the_protocol_as_soon_as_they_can() {
-        for (bytes, expected) in [
-            (&b"\x16\x03\x01\x02"[..], Some(Protocol::Tls)),
-            (b"\x16", None),
-            (b"\x16\0\0\0", Some(Protocol::Other)),
-            (b"\0\0\0\x08\x04\xd2\x16\x2f", Some(Protocol::Other)),
-            (b"GET / HTTP/1.1", None),
-            (b"GET / HTTP/1.1\r\n", Some(Protocol::Http)),
-            (b"\r\n\nget\t/ http/1.0 \n", Some(Protocol::Http)),
-            (b"SSH-2.0-x / HTTP/1.1\r\n", Some(Protocol::Http)),
-            (b"SSH-2.0-OpenSSH_9.2\r\n", Some(Protocol::Other)),
-            (b"{\"id\": 1}", Some(Protocol::Other)),
-            (b"GET key\r\n", Some(Protocol::Other)),
-            (b"PRI * HTTP/2.0\r\n", Some(Protocol::Other)),
-        ] {
-            assert_eq!(classify(bytes), expected, "{}", bytes.escape_ascii());
-        }
-    }
 }
