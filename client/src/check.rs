@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use anyhow::Result;
 use palisade_policy::{Agent, Decision, Finding, Place, Policy, Verdict, read_sources};
-use palisade_protocol::{Blocked, Bytes, EXIT_REFUSED, MAX_LINE_BYTES};
+use palisade_protocol::{Bytes, EXIT_REFUSED, MAX_LINE_BYTES};
 use serde::{Deserialize, Serialize};
 
 use crate::cli::{CheckArgs, Locations};
@@ -41,9 +41,7 @@ pub fn main(locations: &Locations, args: CheckArgs, json: bool) -> Result<i32> {
     } else {
         print::line(format_args!("{} (decided when it runs: {})", answer.decision, verdict.deferred.join(", ")))?;
     }
-    for Finding { rule, subject, reason, hint } in verdict.findings.into_iter().filter(|_| !json) {
-        print::aside(Blocked { rule, subject, reason, hint });
-    }
+    verdict.findings.iter().filter(|_| !json).for_each(print::aside);
     Ok(if verdict.decision == Decision::Allow { 0 } else { EXIT_REFUSED })
 }
 

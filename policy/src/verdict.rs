@@ -1,49 +1,10 @@
 //! What a check answers.
 
-use std::fmt;
-
+pub use palisade_protocol::{Blocked as Finding, Decision};
 use serde::{Deserialize, Serialize};
 
 const MAX_FINDINGS: usize = 16;
 const MAX_EXCERPT_BYTES: usize = 200;
-
-/// Ordered from the most lenient to the strictest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Decision {
-    Allow,
-    Ask,
-    Deny,
-}
-
-impl Decision {
-    pub(crate) const ALL: [Self; 3] = [Self::Allow, Self::Ask, Self::Deny];
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Allow => "allow",
-            Self::Ask => "ask",
-            Self::Deny => "deny",
-        }
-    }
-}
-
-impl fmt::Display for Decision {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.as_str())
-    }
-}
-
-/// One refusal, or one reason to ask.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Finding {
-    pub rule: String,
-    /// The offending simple command, cut to 200 bytes, on one line.
-    pub subject: String,
-    pub reason: String,
-    /// What to do instead, in one line.
-    pub hint: String,
-}
 
 #[must_use]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -118,15 +79,7 @@ pub(crate) fn excerpt(text: &[u8]) -> String {
     while end > MAX_EXCERPT_BYTES - 4 && text.get(end).is_some_and(|b| b & 0xC0 == 0x80) {
         end -= 1;
     }
-    let mut out = String::with_capacity(end + 3);
-    for letter in String::from_utf8_lossy(&text[..end]).chars() {
-        match letter {
-            '\0' => out.push_str("..."),
-            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => out.extend(letter.escape_default()),
-            _ if letter.is_control() => out.extend(letter.escape_default()),
-            _ => out.push(letter),
-        }
-    }
+    let mut out = palisade_protocol::one_line(&String::from_utf8_lossy(&text[..end]).replace('\0', "..."));
     if end < text.len() {
         out.push_str("...");
     }

@@ -54,7 +54,8 @@ impl Response {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// Ordered from the most lenient to the strictest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Decision {
     Allow,
@@ -63,12 +64,20 @@ pub enum Decision {
 }
 
 impl Decision {
+    pub const ALL: [Self; 3] = [Self::Allow, Self::Ask, Self::Deny];
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Allow => "allow",
             Self::Ask => "ask",
             Self::Deny => "deny",
         }
+    }
+}
+
+impl fmt::Display for Decision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
     }
 }
 
@@ -149,12 +158,14 @@ pub struct Job {
     pub log: String,
 }
 
-/// One thing that was refused.
+/// One refusal, or one reason to ask.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Blocked {
     pub rule: String,
+    /// The offending command, file or host, in short.
     pub subject: String,
     pub reason: String,
+    /// What to do instead, in one line.
     pub hint: String,
 }
 

@@ -24,7 +24,7 @@ pub struct Report<'a> {
 impl Report<'_> {
     /// Tells the caller and the audit log.
     pub fn refuse(&mut self, finding: Finding) -> io::Result<()> {
-        if !self.blocked.contains(&blocked(finding.clone())) {
+        if !self.blocked.contains(&finding) {
             self.outbox.refusal(Some(&self.command), &finding);
         }
         self.tell(Incident::Refusal(finding))
@@ -38,8 +38,8 @@ impl Report<'_> {
     pub fn tell(&mut self, incident: Incident) -> io::Result<()> {
         let line = incident.to_string();
         match incident {
-            Incident::Refusal(finding) if is_added(&mut self.blocked, blocked(finding.clone())) => {
-                self.say(&line, Response::Blocked(blocked(finding)))
+            Incident::Refusal(finding) if is_added(&mut self.blocked, finding.clone()) => {
+                self.say(&line, Response::Blocked(finding))
             }
             Incident::Note(text) if is_added(&mut self.notes, text.clone()) => {
                 // A note may say that the command waits, which cannot wait for the result.
@@ -58,7 +58,7 @@ impl Report<'_> {
 impl fmt::Display for Incident {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Refusal(finding) => blocked(finding.clone()).fmt(f),
+            Self::Refusal(finding) => finding.fmt(f),
             Self::Note(text) => write!(f, "palisade: {}", one_line(text)),
         }
     }
@@ -68,8 +68,4 @@ fn is_added<T: PartialEq>(list: &mut Vec<T>, entry: T) -> bool {
     let is_new = list.len() < MAX_ENTRIES && !list.contains(&entry);
     list.extend(is_new.then_some(entry));
     is_new
-}
-
-fn blocked(Finding { rule, subject, reason, hint }: Finding) -> Blocked {
-    Blocked { rule, subject, reason, hint }
 }

@@ -50,7 +50,7 @@ pub fn check(
     place: &Place,
     script: Option<Bytes>,
     argv: Option<Vec<Bytes>>,
-) -> Result<(palisade_protocol::Decision, Checked)> {
+) -> Result<(Decision, Checked)> {
     let verdict = match (&script, argv.as_deref()) {
         (Some(script), None) => agent.check_script(&script.0, place),
         (None, Some(argv @ [_, ..])) => {
@@ -62,12 +62,12 @@ pub fn check(
         || Cleared::Program(Proof(()), argv.unwrap_or_default()),
         |script| Cleared::Script(Proof(()), script),
     );
-    Ok(match verdict.decision {
-        Decision::Allow => (palisade_protocol::Decision::Allow, Checked::Cleared(command)),
-        Decision::Ask if verdict.ahead.is_empty() => (palisade_protocol::Decision::Ask, Checked::Cleared(command)),
-        Decision::Ask => (palisade_protocol::Decision::Ask, Checked::Held(Held { reasons: verdict.ahead, command })),
-        Decision::Deny => (palisade_protocol::Decision::Deny, Checked::Refused(verdict.findings)),
-    })
+    let checked = match verdict.decision {
+        Decision::Deny => Checked::Refused(verdict.findings),
+        Decision::Ask if !verdict.ahead.is_empty() => Checked::Held(Held { reasons: verdict.ahead, command }),
+        Decision::Ask | Decision::Allow => Checked::Cleared(command),
+    };
+    Ok((verdict.decision, checked))
 }
 
 impl Held {
