@@ -17,12 +17,14 @@ mod limits;
 mod messages;
 mod outbox;
 mod paths;
+mod status;
 #[allow(unsafe_code)]
 mod sys;
 mod toolchains;
 mod wait;
 
 pub use palisade_network::Upstream;
+pub use status::ProcessStatus;
 
 use std::fs::File;
 use std::io;

@@ -9,6 +9,7 @@ use nix::sys::signal::Signal::{
 };
 use nix::sys::signal::{SigSet, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use palisade_daemon::ProcessStatus;
 use palisade_protocol::{Channel, Request};
 
 const FORWARDED: [Signal; 8] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGTSTP, SIGWINCH];
@@ -33,7 +34,7 @@ impl Signals {
         let send = |signal: Signal| drop(daemon.request(&Request::Signal { signal: signal as i32 }, &[]));
         match Signal::try_from(info.ssi_signo as i32)? {
             // The kernel queues a blocked signal even if it is ignored, as SIGHUP is under `nohup`.
-            signal if ignored() >> (signal as u32 - 1) & 1 == 1 => {}
+            signal if ProcessStatus::of("self").is_ok_and(|own| own.has_signal("SigIgn", signal as i32)) => {}
             // A process group without a terminal ignores SIGTSTP.
             SIGTSTP => {
                 send(SIGSTOP);
@@ -66,11 +67,4 @@ impl AsFd for Signals {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.pending.as_fd()
     }
-}
-
-/// The signals that we were started with ignored, one bit each.
-fn ignored() -> u64 {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-    mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).unwrap_or(0)
 }

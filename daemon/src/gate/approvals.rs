@@ -101,10 +101,9 @@ impl Gate {
 /// The kernel interrupts a waiting call only for a signal that kills. One that the process would
 /// catch, as the child of `timeout` does, has to be noticed here.
 fn is_asked_to_end(thread: i32) -> bool {
-    let status = std::fs::read(format!("/proc/{thread}/status")).unwrap_or_default();
-    let status = String::from_utf8_lossy(&status);
-    let set =
-        |key| status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix(key)?.trim(), 16).ok()).unwrap_or(0);
-    let pending = (set("SigPnd:") | set("ShdPnd:")) & !set("SigBlk:");
-    [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM].iter().any(|signal| pending >> (signal - 1) & 1 == 1)
+    let Ok(status) = crate::ProcessStatus::of(thread) else { return false };
+    [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM].into_iter().any(|signal| {
+        let is_in = |set| status.has_signal(set, signal);
+        (is_in("SigPnd") || is_in("ShdPnd")) && !is_in("SigBlk")
+    })
 }

@@ -171,10 +171,8 @@ impl<'a> Process<'a> {
             return Ok(Some(fs::readlinkat(directory, name, Vec::new())?.into_bytes()));
         }
         // In the jail's /proc we have no "self", and the caller has other numbers than ours.
-        let status = std::fs::read(format!("/proc/{}/status", self.thread)).map_err(|_| Errno::SRCH)?;
-        let status = String::from_utf8_lossy(&status);
-        let innermost = |key| status.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().last());
-        let (process, thread) = innermost("NStgid:").zip(innermost("NSpid:")).ok_or(Errno::SRCH)?;
+        let status = crate::ProcessStatus::of(self.thread).map_err(|_| Errno::SRCH)?;
+        let (process, thread) = status.field("NStgid").zip(status.field("NSpid")).ok_or(Errno::SRCH)?;
         Ok(match name {
             b"self" => Some(process.into()),
             b"thread-self" => Some(format!("{process}/task/{thread}").into()),
