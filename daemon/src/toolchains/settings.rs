@@ -6,6 +6,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use palisade_policy::git_config;
 use toml::{Table, Value};
 
 const NPM: &[&str] = &[
@@ -68,16 +69,11 @@ pub fn files(home: &Path, config_home: &Path, cargo_home: &Path) -> Vec<(PathBuf
     .collect()
 }
 
-/// `text` without the user and password of any URL in it.
+/// `text` without the credentials of any URL in it.
 pub fn without_userinfo(text: &str) -> String {
-    let mut parts = text.split("://");
-    let mut kept = parts.next().unwrap_or_default().to_owned();
-    for part in parts {
-        let authority = part.split(|letter: char| letter == '/' || letter.is_whitespace()).next().unwrap_or_default();
-        kept += "://";
-        kept += &part[authority.rfind('@').map_or(0, |at| at + 1)..];
-    }
-    kept
+    text.split_inclusive('\n')
+        .map(|line| String::from_utf8_lossy(&git_config::scrub(line.as_bytes())).into_owned())
+        .collect()
 }
 
 /// The section headers of an INI-like file, and the `keys` with their continuation lines.
@@ -130,6 +126,18 @@ fn keep_mirrors(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_url_loses_its_secrets_and_keeps_what_it_needs() {
+        for (url, shown) in [
+            ("https://u:CAN/ARY@a.test/x", "https://a.test/x"),
+            ("https://a.test/x?token=CANARY&y=1", "https://a.test/x?token=redacted&y=1"),
+            ("ssh://git@a.test/index", "ssh://git@a.test/index"),
+            ("https://a.test:8443,https://u:CANARY@b.test,direct", "https://a.test:8443,https://b.test,direct"),
+        ] {
+            assert_eq!(without_userinfo(url), shown);
+        }
+    }
 
     #[test]
     fn registries_are_kept_and_credentials_are_not_however_the_file_was_saved() {

@@ -28,6 +28,7 @@ pub use parse::parse;
 pub use paths::{HostPath, host_paths, local_remotes};
 pub use personal::personal;
 pub use redact::redact;
+pub use scrub::scrub;
 pub use strip::{Stripped, strip};
 pub use write::quote;
 

@@ -14,7 +14,7 @@ const SECRET_WORDS: &[&str] = &[
 ];
 
 /// `text` without the user info of its URLs, and without values that it labels as secret.
-pub(super) fn scrub(text: &[u8]) -> Vec<u8> {
+pub fn scrub(text: &[u8]) -> Vec<u8> {
     without_labelled_secrets(&without_user_info(text))
 }
 
