@@ -33,6 +33,21 @@ fn commands_verdicts_refusals_and_policy_changes_are_recorded_with_who_and_where
 }
 
 #[test]
+fn the_operators_token_stays_out_of_the_log_however_its_file_was_saved() {
+    let lab = Lab::new();
+    let utf_16 = "\u{feff}CANARY-wide\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for (token, file) in [("CANARY-wide", utf_16), ("CANARY-padded", Vec::from("\u{feff}CANARY-padded\u{a0}\r\n"))] {
+        let file = lab.write(lab.top.join(&token[7..]), file);
+        lab.policy(&format!(
+            "[agents.other]\nsandbox_profile = 'network'\nnetwork = ['forge.test']\ncredentials = ['forge']
+            [credentials.forge]\nfile = {file:?}\nhosts = ['forge.test']\nheader = 'X-Key: {{}}'"
+        ));
+        lab.run(&format!("echo {token}")).ok();
+        assert_eq!(records(&lab, "command").pop().unwrap()["script"], "echo [redacted]");
+    }
+}
+
+#[test]
 fn a_command_that_cannot_be_recorded_does_not_run() {
     let lab = Lab::on_demand();
     let script = "d=~/.local/state/palisade/audit; mkdir -p $d; mount -t tmpfs -o size=64k,mode=700 none $d; $PALISADE run -c true

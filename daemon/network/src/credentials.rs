@@ -49,13 +49,19 @@ impl Credentials {
 
 fn header(credential: &Credential, file: Option<&Vec<u8>>) -> Result<(HeaderName, HeaderValue)> {
     let file = file.context("its file was not read: check that it exists and that the daemon may read it")?;
+    let token = token_in(file)?;
+    let mut value = HeaderValue::try_from(credential.header.value(&token, |text| STANDARD.encode(text)))?;
+    value.set_sensitive(true);
+    Ok((credential.header.name().parse()?, value))
+}
+
+/// The token that a credential's file holds, however it was saved.
+pub fn token_in(file: &[u8]) -> Result<String> {
     let text = decode(file).context("its file is not text: save the token as UTF-8")?;
     let token = text.trim_start_matches('\u{feff}').trim();
     ensure!(!token.is_empty(), "its file is empty: put the token in it");
     ensure!(!token.contains(char::is_control), "its file is not one line of text: keep only the token in it");
-    let mut value = HeaderValue::try_from(credential.header.value(token, |text| STANDARD.encode(text)))?;
-    value.set_sensitive(true);
-    Ok((credential.header.name().parse()?, value))
+    Ok(token.into())
 }
 
 /// UTF-8, or the UTF-16 that PowerShell's `>` writes.

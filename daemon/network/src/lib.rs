@@ -14,6 +14,7 @@ mod outside;
 mod relay;
 mod tls;
 
+pub use credentials::token_in;
 pub use event::Event;
 pub use jail::Inside;
 pub use network::{Network, Prepared, Setup};

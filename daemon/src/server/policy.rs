@@ -67,10 +67,8 @@ impl LivePolicy {
 
     /// What must never be written to a log.
     pub fn secrets(&self) -> Vec<Vec<u8>> {
-        self.tokens
-            .values()
-            .map(|token| token.strip_prefix("\u{feff}".as_bytes()).unwrap_or(token).trim_ascii().into())
-            .collect()
+        let token = |file: &Vec<u8>| palisade_network::token_in(file).map_or_else(|_| file.clone(), String::into_bytes);
+        self.tokens.values().map(token).collect()
     }
 
     fn reread(&mut self) -> Result<bool> {
