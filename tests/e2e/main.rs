@@ -25,6 +25,7 @@ mod network;
 mod ordinary_work;
 mod policy_commands;
 mod processes;
+mod promises;
 mod protocol;
 mod refusals;
 mod secrets;
