@@ -8,6 +8,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use crate::record::MAX_RECORD_BYTES;
+use crate::remnant;
 
 const LOCK_PAUSE: Duration = Duration::from_micros(200);
 const LOCK_ATTEMPTS: u32 = 10_000;
@@ -20,13 +21,13 @@ pub fn name(first: u64) -> String {
     format!("{first:012}.jsonl")
 }
 
-/// The first id of each file, oldest first.
+/// The first id of each file of the chain, oldest first.
 pub fn list(directory: &Path) -> io::Result<Vec<u64>> {
     let mut firsts = Vec::new();
     for entry in if_present(fs::read_dir(directory))?.into_iter().flatten() {
         let found = entry?.file_name();
         let first = found.to_str().and_then(|found| found.strip_suffix(".jsonl")?.parse().ok());
-        firsts.extend(first.filter(|&first| found == *name(first)));
+        firsts.extend(first.filter(|&first| first != remnant::FIRST && found == *name(first)));
     }
     firsts.sort_unstable();
     Ok(firsts)

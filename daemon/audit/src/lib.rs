@@ -10,6 +10,7 @@ mod log;
 mod page;
 mod record;
 mod redact;
+mod remnant;
 mod tail;
 mod verify;
 

@@ -21,13 +21,15 @@ pub struct Options {
     pub file_bytes: u64,
     /// How many full files are kept beside the newest; at least one.
     pub old_files: usize,
+    /// How much of the files that are dropped is spared for each user.
+    pub share_bytes: u64,
     /// journald's native socket, which gets a copy of each record.
     pub journal: Option<PathBuf>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { file_bytes: 16 << 20, old_files: 15, journal: None }
+        Self { file_bytes: 16 << 20, old_files: 15, share_bytes: 4 << 20, journal: None }
     }
 }
 
@@ -103,9 +105,11 @@ impl Log {
 
     fn write(&mut self, policy_version: u64, body: &impl Serialize) -> io::Result<()> {
         let tail = self.tail.as_mut().ok_or_else(|| io::Error::other("its end is not known"))?;
-        if tail.length >= self.options.file_bytes {
-            tail.rotate(&self.directory, self.options.old_files, &self.anchor.file)?;
+        // A new file would have no room set aside on a full disk.
+        if tail.length >= self.options.file_bytes && !tail.lives_on_reserve(&self.directory) {
+            tail.rotate(&self.directory, &self.options, &self.anchor.file)?;
         }
+        tail.reserve();
         let (line, link) = record::seal(tail.anchor.last, policy_version, body)?;
         tail.push(&line, link, &self.anchor.file)?;
         if let Some(journal) = &self.journal {

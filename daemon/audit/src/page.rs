@@ -8,8 +8,8 @@ use memchr::memmem::Finder;
 use palisade_protocol::{AuditPage, AuditQuery};
 use serde_json::Value;
 
-use crate::files;
 use crate::record::MAX_RECORD_BYTES;
+use crate::{files, remnant};
 
 /// A page ends with the line that takes it past this many bytes read.
 const PAGE_BYTES: u64 = 256 << 10;
@@ -27,7 +27,8 @@ struct Cursor {
 pub fn page(state: &Path, query: &AuditQuery, only_uid: Option<u32>) -> io::Result<AuditPage> {
     let directory = files::directory(state);
     let read = || {
-        let reader = Reader { directory: &directory, firsts: files::list(&directory)?, only_uid };
+        let firsts = [vec![remnant::FIRST], files::list(&directory)?].concat();
+        let reader = Reader { directory: &directory, firsts, only_uid };
         reader.forward(match (&query.cursor, query.last) {
             (Some(cursor), _) => parse(cursor)?,
             (None, Some(count)) => reader.back(count)?,
@@ -50,7 +51,7 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    /// `None` if retention has just dropped it.
+    /// `None` if retention has just dropped it, or has left no remnant yet.
     fn open(&self, first: u64) -> io::Result<Option<File>> {
         files::if_present(File::open(self.directory.join(files::name(first))))
     }

@@ -6,12 +6,17 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
+use rustix::fs::{AtFlags, CWD, FallocateFlags, StatxFlags, fallocate, statvfs, statx};
 
 use crate::anchor::Anchor;
 use crate::event::{Cause, Recovery};
-use crate::files;
+use crate::log::Options;
 use crate::record::{Link, Seal};
+use crate::{files, remnant};
+
+/// Set aside ahead of the records, so that the command which makes room on a full disk can be
+/// recorded, and so run. It is enough for about a thousand.
+const RESERVE_BYTES: u64 = 1 << 20;
 
 /// An open file that can tell whether its name still leads to it.
 pub struct Held {
@@ -45,6 +50,8 @@ pub struct Tail {
     newest: Held,
     pub length: u64,
     pub anchor: Anchor,
+    /// The length up to which the newest file has its room on the disk.
+    reserved: u64,
 }
 
 impl Tail {
@@ -78,12 +85,26 @@ impl Tail {
             // Going on from the anchor leaves the gap in the chain, where `verify` finds it.
             note(Cause::EndMissing, format!("the log no longer ended with record {}", anchor.last.id));
         }
-        Ok(Self { newest, length, anchor })
+        Ok(Self { newest, length, anchor, reserved: 0 })
     }
 
     /// Whether nobody else has written, rotated, removed or replaced anything.
     pub fn is_current(&self, stored: Option<Anchor>) -> bool {
         stored == Some(self.anchor) && self.newest.length_in_place() == Some(self.length)
+    }
+
+    /// Tops up the reserve, as far as the disk allows.
+    pub fn reserve(&mut self) {
+        let allocate = || fallocate(&self.newest.file, FallocateFlags::KEEP_SIZE, self.length, RESERVE_BYTES);
+        if self.reserved < self.length + RESERVE_BYTES / 2 && allocate().is_ok() {
+            self.reserved = self.length + RESERVE_BYTES;
+        }
+    }
+
+    /// Whether some of the reserve is left, and the disk has little room besides.
+    pub fn lives_on_reserve(&self, directory: &Path) -> bool {
+        self.length < self.reserved
+            && statvfs(directory).is_ok_and(|disk| disk.f_bavail * disk.f_frsize < 16 * RESERVE_BYTES)
     }
 
     /// Adds a line and moves the anchor to it, or does neither.
@@ -92,16 +113,18 @@ impl Tail {
         if let Err(error) = self.newest.file.write_all(line).and_then(|()| anchor.write(anchor_file)) {
             // If this fails too, the length is not the one expected, and the next append mends it.
             let _ = self.newest.file.set_len(self.length);
+            self.reserved = 0;
             return Err(error);
         }
         (self.anchor, self.length) = (anchor, self.length + line.len() as u64);
         Ok(())
     }
 
-    /// Starts a new file, and drops all but `keep` of the old ones.
-    pub fn rotate(&mut self, directory: &Path, keep: usize, anchor_file: &File) -> io::Result<()> {
+    /// Starts a new file, and drops the oldest ones but for their remnant.
+    pub fn rotate(&mut self, directory: &Path, options: &Options, anchor_file: &File) -> io::Result<()> {
         let old = files::list(directory)?;
-        let (dropped, kept) = old.split_at(old.len().saturating_sub(keep.max(1)));
+        let (dropped, kept) = old.split_at(old.len().saturating_sub(options.old_files.max(1)));
+        dropped.iter().try_for_each(|&first| remnant::take_in(directory, first, options.share_bytes))?;
         if let (Some(_), Some(&first)) = (dropped.first(), kept.first()) {
             // The anchor goes first, so that a crash leaves a spare file rather than a gap.
             self.anchor.first = first;
@@ -110,6 +133,9 @@ impl Tail {
         for &first in dropped {
             files::if_present(fs::remove_file(directory.join(files::name(first))))?;
         }
+        // This frees what is left of its reserve.
+        self.newest.file.set_len(self.length)?;
+        self.reserved = 0;
         self.newest = Held::open(directory.join(files::name(self.anchor.last.next_id())), true)?;
         self.length = self.newest.file.metadata()?.len();
         Ok(())

@@ -8,8 +8,8 @@ use palisade_protocol::AuditVerdict;
 
 use crate::anchor::{self, Anchor};
 use crate::event::Cause;
-use crate::files;
 use crate::record::{Link, Seal};
+use crate::{files, remnant};
 
 const MAX_PROBLEMS: usize = 100;
 
@@ -20,7 +20,7 @@ pub fn verify(state: &Path) -> io::Result<AuditVerdict> {
 }
 
 fn check(directory: &Path) -> io::Result<AuditVerdict> {
-    let Snapshot { anchor, parts } = Snapshot::take(directory)?;
+    let Snapshot { anchor, spared, parts } = Snapshot::take(directory)?;
     let mut walk = Walk { anchor, previous: None, verdict: AuditVerdict::default() };
     if anchor.is_none() && parts.is_empty() {
         walk.report(format!("there is no log in {directory:?}: no daemon has run with it, or it was removed"));
@@ -28,11 +28,11 @@ fn check(directory: &Path) -> io::Result<AuditVerdict> {
         walk.report("the anchor is missing or damaged, so either end of the log may have been cut off".into());
     }
     let mut line = Vec::new();
-    for (first, part) in parts {
+    for (first, part) in spared.map(|part| (remnant::FIRST, part)).into_iter().chain(parts) {
         let (mut reader, mut number) = (BufReader::with_capacity(64 << 10, part), 0);
         while files::read_line(&mut reader, &mut line)? {
             number += 1;
-            for problem in walk.step(&line) {
+            for problem in if first == remnant::FIRST { walk.step_alone(&line) } else { walk.step(&line) } {
                 walk.report(format!("{}:{number}: {problem}", files::name(first)));
             }
         }
@@ -47,17 +47,20 @@ fn check(directory: &Path) -> io::Result<AuditVerdict> {
 /// The anchor and the files, at one moment between appends.
 struct Snapshot {
     anchor: Option<Anchor>,
+    spared: Option<Take<File>>,
     parts: Vec<(u64, Take<File>)>,
 }
 
 impl Snapshot {
     fn take(directory: &Path) -> io::Result<Self> {
         let lock = files::if_present(File::open(directory.join(anchor::NAME)))?;
-        let mut snapshot = Self { anchor: None, parts: Vec::new() };
+        let mut snapshot = Self { anchor: None, spared: None, parts: Vec::new() };
         if let Some(file) = &lock {
             files::lock(|| file.try_lock_shared())?;
             snapshot.anchor = Anchor::read(file)?;
         }
+        let spared = files::if_present(File::open(directory.join(files::name(remnant::FIRST))))?;
+        snapshot.spared = spared.map(|file| file.take(u64::MAX));
         for first in files::list(directory)? {
             let file = File::open(directory.join(files::name(first)))?;
             let length = file.metadata()?.len();
@@ -76,6 +79,13 @@ struct Walk {
 }
 
 impl Walk {
+    /// A record that retention has spared has lost its neighbours, so only its own hash can be checked.
+    fn step_alone(&mut self, line: &[u8]) -> Vec<String> {
+        let Some(seal) = Seal::read(line) else { return vec!["this line is not a record".into()] };
+        self.verdict.records += 1;
+        Vec::from_iter((!seal.is_intact).then(|| format!("record {} has been edited", seal.link.id)))
+    }
+
     fn step(&mut self, line: &[u8]) -> Vec<String> {
         let Some(seal) = Seal::read(line) else {
             let torn = "the record is torn; a daemon mends the last one when it starts";

@@ -1,5 +1,6 @@
 //! The log, through its public interface and its files.
 
+mod retention;
 mod support;
 
 mod chain;

@@ -25,7 +25,7 @@ impl State {
 
     /// With about four records to a file.
     pub fn rotating(old_files: usize) -> Self {
-        Self { options: Options { file_bytes: 1000, old_files, journal: None }, ..Self::new() }
+        Self { options: Options { file_bytes: 1000, old_files, share_bytes: 0, journal: None }, ..Self::new() }
     }
 
     pub fn path(&self) -> &Path {
@@ -47,9 +47,13 @@ impl State {
 
     pub fn files(&self) -> Vec<PathBuf> {
         let paths = fs::read_dir(self.audit()).unwrap().map(|entry| entry.unwrap().path());
-        let mut files: Vec<_> = paths.filter(|path| path.extension().is_some()).collect();
+        let mut files: Vec<_> = paths.filter(|path| path.extension().is_some() && *path != self.remnant()).collect();
         files.sort();
         files
+    }
+
+    pub fn remnant(&self) -> PathBuf {
+        self.audit().join("000000000000.jsonl")
     }
 
     pub fn newest(&self) -> PathBuf {
