@@ -6,8 +6,8 @@ mod input;
 mod output;
 mod signals;
 mod terminal;
+mod words;
 
-use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd};
 
@@ -21,6 +21,7 @@ use crate::{connect, print};
 use input::Input;
 use output::Outputs;
 use signals::Signals;
+use words::Words;
 
 pub fn main(locations: &Locations, args: RunArgs, json: bool) -> Result<i32> {
     let RunArgs { command, session, timeout, tty } = args;
@@ -45,19 +46,16 @@ pub fn main(locations: &Locations, args: RunArgs, json: bool) -> Result<i32> {
         attach,
     }));
 
-    // Through the command's own pipe, our words come after what it has written, never in its midst.
-    let say = |text: String| match ends.iter().find(|(stream, _)| *stream == Stream::Stderr) {
-        Some((_, pipe)) => drop(pipe.try_clone().map(|pipe| print::aside_to(File::from(pipe), text))),
-        None => print::aside(text),
-    };
+    let mut words = Words::new(ends.iter().find(|(stream, _)| *stream == Stream::Stderr).map(|(_, pipe)| pipe.as_fd()));
     let ended = connect::retrying(|| {
         let mut daemon = connect::or_start(locations)?;
         // A daemon that turns a caller away says why before it closes.
         let _ = daemon.request(&request, &fds);
-        Ok((follow(&mut daemon, &mut signals, &mut outputs, say)?, daemon))
+        Ok((follow(&mut daemon, &mut signals, &mut outputs, |text| words.say(text))?, daemon))
     });
-    drop(ends);
     signals.release()?;
+    words.finish();
+    drop(ends);
     if let Some(input) = input {
         input.finish();
     }
@@ -88,7 +86,7 @@ fn follow(
     daemon: &mut Channel,
     signals: &mut Signals,
     outputs: &mut Outputs,
-    say: impl Fn(String),
+    mut say: impl FnMut(String),
 ) -> Result<Box<Outcome>> {
     loop {
         while let Some(response) = daemon.buffered()? {
