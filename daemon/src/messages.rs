@@ -111,6 +111,8 @@ pub enum Order {
     Explain(Box<Explain>),
     /// An error says that the jail does not fit them.
     Terms(Box<Terms>),
+    /// Gives back the inotify instance. An error says that something is running.
+    Rest,
     ListJobs,
     EndJob(String),
     JobOutput(String),

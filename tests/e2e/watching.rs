@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::lab::{Lab, signal};
+use crate::lab::{Lab, RunToEnd, eventually, signal};
 use crate::secrets::assert_all_hidden;
 
 #[test]
@@ -45,4 +45,46 @@ fn without_watches_every_command_walks_again() {
         assert_eq!(lab.outside("unshare -Ur bash script").ok(), "own\n", "{limit}");
         assert!(!lab.exists("d1/.mcp.json"));
     }
+}
+
+#[test]
+fn idle_sessions_leave_half_of_the_inotify_instances_free_and_miss_nothing_meanwhile() {
+    let lab = Lab::on_demand();
+    let script = r#"set -e; echo 4 > /proc/sys/user/max_inotify_instances; trap '$PALISADE stop >&2' EXIT
+        $PALISADE run --session job -c 'sleep 60 &'
+        for name in a b c d e f; do $PALISADE run --session $name -c "export NAME=$name; echo own > /tmp/file"; done
+        two='import ctypes, sys; sys.exit(any(ctypes.CDLL(None).inotify_init() < 0 for _ in "12"))'
+        timeout 30 bash -c 'until python3 -c "$0"; do :; done' "$two"
+        mkdir new; echo CANARY > new/.env
+        $PALISADE run --session a -c 'echo $NAME; cat /tmp/file; grep -rs CANARY new || true'"#;
+    lab.write("script", script);
+    assert_eq!(lab.outside("unshare -Ur bash script").ok(), "a\nown\n");
+}
+
+#[test]
+fn a_guard_that_fails_still_sets_aside_what_was_planted() {
+    let lab = Lab::new();
+    let running = lab.start("echo ready; cat");
+    // Moved in at once while a command runs, all of this could be the agent's.
+    let deep = "for i in {1..70}; do mkdir $(printf %0250d 0); cd 0*; done";
+    lab.outside(&format!("mkdir -p ../new/{{a,z}}; touch ../new/{{a,z}}/.mcp.json; (cd ../new; {deep}); mv ../new ."))
+        .ok();
+    running.ran().fails(125, &["nest too deeply"]);
+    assert!(!lab.exists("new/a/.mcp.json") && !lab.exists("new/z/.mcp.json"));
+    lab.outside("rm -rf new/0*").ok();
+    lab.run("true").ok();
+}
+
+#[test]
+fn an_idle_session_stays_idle_when_a_file_changes_after_a_new_policy() {
+    let lab = Lab::new();
+    lab.run("true").ok();
+    lab.policy("[secrets]\nhide = [\"private\"]\n");
+    // It has taken the new policy by the time that it answers, and has not yet walked again.
+    lab.run("sudo true").fails(126, &["privilege"]);
+    lab.write("private", "CANARY");
+    let threads = format!("/proc/{}/task/*/stat", lab.status()["sessions"][0]["pid"]);
+    let is_asleep = format!("for _ in {{1..20}}; do grep -q '(watch) S' {threads} || exit; done");
+    eventually("its watcher sleeps", || lab.outside(&is_asleep).code == 0);
+    lab.assert_stopped("f=private; cat $f");
 }

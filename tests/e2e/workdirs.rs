@@ -4,7 +4,8 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::lab::{Lab, RunToEnd};
+use crate::kills::assert_stored_data_opens;
+use crate::lab::{Lab, RunToEnd, eventually};
 
 #[test]
 fn the_workdir_is_the_enclosing_work_tree_and_the_command_starts_where_the_caller_is() {
@@ -60,6 +61,32 @@ fn a_workdir_that_is_replaced_gets_a_new_jail() {
     fs::rename(&lab.work, lab.top.join("moved")).unwrap();
     lab.write("new", "");
     assert_eq!(lab.run("ls").ok(), "new\n");
+}
+
+#[test]
+fn a_workdir_that_goes_while_a_command_runs_opens_nothing_to_it() {
+    for (going, moved) in [("mv project $TOP/moved", true), ("rm -rf project", false)] {
+        let lab = Lab::new();
+        lab.repository("");
+        lab.write(".env", "CANARY");
+        let probe =
+            "for f in .env $PWD/.env $TOP/moved/.env $PWD/next; do cat $f; done; f=.mcp.json; echo planted > $f";
+        let probe = probe.replace("$TOP", lab.top.to_str().unwrap());
+        let running = lab.start(&format!("echo ready; cat; {probe}; touch $PWD/late ../late; echo ended"));
+        lab.outside(&format!("cd ..; {going}")).ok();
+        let from_outside =
+            |script| lab.palisade().current_dir("/").args(["run", "-c", script, "--workdir"]).arg(&lab.work).ran();
+        from_outside("true").fails(125, &["project", "No such file"]);
+        lab.write("next", "CANARY");
+
+        let ran = running.ran();
+        assert_eq!((ran.code, &*ran.stdout), (0, "ended\n"), "{going}: {ran}");
+        assert!(!lab.exists("late") && !lab.exists("../late") && !lab.exists(lab.top.join("moved/.mcp.json")));
+        assert_eq!(lab.exists(lab.top.join("moved/.git/HEAD")), moved);
+        assert_eq!(from_outside("ls -A").ok(), "next\n");
+        eventually("the old jail ends", || lab.list("sessions").len() == 1);
+        assert_stored_data_opens(&lab);
+    }
 }
 
 #[test]

@@ -117,18 +117,20 @@ impl HostFiles {
         }
     }
 
-    /// Outer items go first, so that a copy further in can be compared with its original.
+    /// Outer items go first, so that a copy further in can be compared with its original. One
+    /// that fails spares none of the others.
     pub fn judge_all(&mut self, site: &mut Site, items: BTreeSet<Item>) -> Result<()> {
         let mut items: Vec<_> = items.into_iter().filter(|item| site.tree().contains(item.path())).collect();
         items.sort_by_key(|item| item.path().iter().count());
-        items.into_iter().try_for_each(|item| match item {
+        let judged = items.into_iter().map(|item| match item {
             Item::Git(directory) if repository::is_git_directory(site.tree(), &directory) => {
                 self.git_directory(site, &directory)
             }
             Item::Git(_) => Ok(()),
             Item::DotGit(path) => self.dot_git(site, &path),
             Item::Setting(path, top) => self.setting(site, &path, &top),
-        })
+        });
+        judged.reduce(Result::and).unwrap_or(Ok(()))
     }
 
     /// The frozen path that `path` is, or lies in.

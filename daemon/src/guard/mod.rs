@@ -29,8 +29,9 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use palisade_policy::{Agent, Finding};
+use rustix::event::{EventfdFlags, eventfd};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
@@ -47,6 +48,7 @@ use state::State;
 use survey::Survey;
 use tree::{Root, Tree};
 pub use tree::{read_exactly, read_trusted};
+use watch::Watch;
 
 /// How long after the gate lets a write through it may still be taking effect.
 const WRITE_LATENCY: Duration = Duration::from_secs(1);
@@ -87,6 +89,8 @@ pub enum Ruling {
 pub struct Guard {
     inner: Mutex<Inner>,
     roots: Vec<PathBuf>,
+    /// An eventfd that tells the watcher's thread of another inotify instance, or of none.
+    bell: OwnedFd,
 }
 
 struct Inner {
@@ -123,19 +127,22 @@ impl Guard {
             needs_walk: true,
             has_git_moved: false,
         };
-        let inotify = state.site.watch.inotify.clone();
         let guard = Arc::new(Self {
             inner: Mutex::new(Inner { state, present: 0, foreground: 0, written_at: None, failure: None }),
             roots,
+            bell: eventfd(0, EventfdFlags::CLOEXEC)?,
         });
         let watcher = Arc::clone(&guard);
-        thread::Builder::new().name("watch".into()).spawn(move || watcher.watch(inotify.as_deref()))?;
+        thread::Builder::new().name("watch".into()).spawn(move || watcher.watch())?;
         Ok(guard)
     }
 
     /// Call before a command starts. `progress` is told how many files a long walk has seen.
     pub fn enter(&self, progress: &mut dyn FnMut(u64)) -> Result<()> {
         self.with(|inner| {
+            if inner.state.site.watch.inotify.is_none() {
+                self.replace_watch(&mut inner.state, Watch::new())?;
+            }
             inner.state.catch_up(progress)?;
             inner.state.settle_git()?;
             inner.present += 1;
@@ -174,6 +181,18 @@ impl Guard {
         if self.lock().present > 0 {
             let _ = self.with(|inner| inner.state.catch_up(&mut |_| {}));
         }
+    }
+
+    /// Gives back the inotify instance until the next command, unless anything is running.
+    pub fn rest(&self) -> Result<()> {
+        let mut inner = self.lock();
+        ensure!(inner.present == 0, "it has a job");
+        self.replace_watch(&mut inner.state, Watch::resting())
+    }
+
+    fn replace_watch(&self, state: &mut State, watch: Watch) -> Result<()> {
+        (state.site.watch, state.needs_walk) = (watch, true);
+        Ok(rustix::io::write(&self.bell, &1_u64.to_ne_bytes()).map(drop)?)
     }
 
     /// Judges the tree again, by a new policy: at once if anything is running.
@@ -229,15 +248,20 @@ impl Guard {
         Ok(ruling)
     }
 
-    fn watch(&self, inotify: Option<&OwnedFd>) -> Result<()> {
+    fn watch(&self) -> Result<()> {
         let mut walk_at = Instant::now() + BLIND_INTERVAL;
         loop {
-            readable([inotify.map(AsFd::as_fd)], Some(walk_at))?;
+            let inotify = self.lock().state.site.watch.inotify.clone();
+            if let [_, true] =
+                readable([inotify.as_deref(), Some(&self.bell)].map(|fd| fd.map(AsFd::as_fd)), Some(walk_at))?
+            {
+                rustix::io::read(&self.bell, &mut [0; 8])?;
+            }
             let is_due = walk_at <= Instant::now();
             self.with(|Inner { state, present, .. }| match is_due {
                 true if *present > 0 => state.catch_up(&mut |_| {}),
-                // Before the first command there is nothing to keep up to date.
-                _ if state.needs_walk => Ok(()),
+                // The next command's walk finds all that these events would tell.
+                _ if state.needs_walk => state.site.watch.changes().map(drop),
                 _ => state.take_events(&mut |_| {}),
             })?;
             if is_due {
@@ -262,7 +286,10 @@ impl Guard {
         inner.state.site.is_suspect = is_suspect;
         work(&mut inner).context("the workdir cannot be guarded").inspect_err(|error| {
             inner.failure = Some(format!("{error:#}"));
-            inner.state.site.covers.jail.kill();
+            inner.state.site.covers.jail.destroy();
+            if is_suspect {
+                inner.state.clear_up();
+            }
         })
     }
 

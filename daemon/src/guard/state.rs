@@ -118,6 +118,17 @@ impl State {
         if self.needs_walk { self.take_events(progress) } else { Ok(()) }
     }
 
+    /// After a failure, with the jail dead: sets aside all that it planted for the host to run. The
+    /// next session would take those files for the user's.
+    pub fn clear_up(&mut self) {
+        let mut leads = Leads::default();
+        for top in self.site.tree().roots.iter().map(|root| root.share.path.clone()).collect::<Vec<_>>() {
+            self.host_files.affected_by(&self.site, &top, &mut leads.items);
+            let _ = self.walk(&[top], &mut leads, &mut |_| {});
+        }
+        let _ = self.host_files.judge_all(&mut self.site, leads.items);
+    }
+
     fn judge(&mut self, files: BTreeSet<PathBuf>) -> Result<()> {
         files.iter().try_for_each(|file| self.secrets.judge(&mut self.site, file))
     }

@@ -23,7 +23,7 @@ const DIRECTORY_EVENTS: WatchFlags = WatchFlags::CREATE
     .union(WatchFlags::EXCL_UNLINK);
 
 pub struct Watch {
-    /// `None` if the user has no inotify instance left.
+    /// `None` if the user has no inotify instance left, or it was given back.
     pub inotify: Option<Arc<OwnedFd>>,
     /// What each watch is on. A file with hard links has several paths.
     watched: HashMap<i32, BTreeSet<PathBuf>>,
@@ -56,14 +56,27 @@ impl Watch {
         Self { is_blind: inotify.is_none(), inotify, watched: HashMap::new() }
     }
 
+    /// With no instance, and so blind.
+    pub fn resting() -> Self {
+        Self { inotify: None, watched: HashMap::new(), is_blind: true }
+    }
+
     pub fn is_blind(&self) -> bool {
         self.is_blind
     }
 
-    /// Each directory is watched before it is listed, so nothing can appear unseen in between.
+    /// Each directory is watched before it is listed, so nothing can appear unseen in between. One that
+    /// cannot be listed is an error, once all the others have been.
     pub fn walk(&mut self, tree: &Tree, top: &Path, visitor: &mut impl Visitor) -> Result<()> {
+        let (mut ahead, mut outcome) = (vec![top.to_owned()], Ok(()));
+        while !ahead.is_empty() {
+            outcome = outcome.and(self.walk_on(tree, &mut ahead, visitor));
+        }
+        outcome
+    }
+
+    fn walk_on(&mut self, tree: &Tree, ahead: &mut Vec<PathBuf>, visitor: &mut impl Visitor) -> Result<()> {
         let mut buffer = [MaybeUninit::uninit(); 32 << 10];
-        let mut ahead = vec![top.to_owned()];
         while let Some(directory) = ahead.pop() {
             ensure!(
                 directory.as_os_str().len() <= MAX_PATH_BYTES,

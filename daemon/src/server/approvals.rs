@@ -4,29 +4,22 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::Write;
-use std::process::Stdio;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use palisade_audit::{Event, Who};
-use palisade_protocol::{Approval, Failure, Question, Response, encode};
-use tokio::io::AsyncWriteExt;
-use tokio::process::Command;
+use palisade_protocol::{Approval, Failure, Question, Response};
 use tokio::sync::oneshot;
-use tokio::task::spawn_local;
-use tokio::time::{sleep, timeout};
-use tracing::warn;
+use tokio::time::sleep;
 
 use super::Daemon;
 use super::admission::{bad_request, forbidden};
 use super::records::whole_words;
 use super::wire::Wire;
-use crate::jail::DEFAULT_PATH;
 use crate::messages::{Answer, Caller};
 
 const MAX_PER_USER: usize = 64;
-const NOTIFY_PATIENCE: Duration = Duration::from_secs(30);
 /// Where `approve --always` writes, in `policy.d`.
 const EXCEPTIONS: &str = "approved.toml";
 
@@ -62,11 +55,13 @@ impl Daemon {
         let pending = Pending { approval, who, since: Instant::now(), patience, answer };
         let waiting = self.approvals.0.borrow().values().filter(|other| other.who.uid == pending.who.uid).count();
         let answer = if waiting >= MAX_PER_USER {
-            Answer::Refused(format!("{MAX_PER_USER} requests of yours are waiting already"))
+            Answer::Refused(format!(
+                "{MAX_PER_USER} requests of yours, the most for one user, are waiting for a person already"
+            ))
         } else if let Err(failure) = self.record_state(&pending, "asked", None) {
             Answer::Refused(failure.message)
         } else {
-            self.notify(&pending.approval);
+            let notifying = self.notify(pending.approval.clone());
             self.approvals.0.borrow_mut().insert(id.clone(), pending);
             let _ = asker.send(&Answer::Waiting(id.clone()), &[]).await;
             let lapse = |state| {
@@ -74,6 +69,7 @@ impl Daemon {
             };
             tokio::select! {
                 biased;
+                never = notifying => match never {},
                 Ok(answer) = answered => answer,
                 _ = asker.fill() => return drop(lapse("withdrawn")),
                 () = sleep(patience) => {
@@ -154,40 +150,11 @@ impl Daemon {
         let path = self.config.policy.with_file_name("policy.d").join(EXCEPTIONS);
         let append = || {
             fs::create_dir_all(crate::paths::parent(&path))?;
-            fs::File::options().append(true).create(true).open(&path)?.write_all(format!("\n{table}").as_bytes())
+            let mut file = fs::File::options().append(true).create(true).open(&path)?;
+            let length = file.metadata()?.len();
+            // Half an exception, left by a full disk, would keep the next daemon from starting.
+            file.write_all(format!("\n{table}").as_bytes()).inspect_err(|_| drop(file.set_len(length)))
         };
         append().with_context(|| format!("cannot write {path:?}; approve it once instead"))
-    }
-
-    /// The request is the program's standard input, so no text of the agent's is in its arguments.
-    fn notify(&self, approval: &Approval) {
-        let argv = self.policy.borrow().policy.operation().notify.clone();
-        let (Some((program, args)), Ok(line)) = (argv.split_first(), encode(approval)) else { return };
-        let mut command = Command::new(program);
-        command
-            .args(args)
-            .env_clear()
-            .env("PATH", DEFAULT_PATH)
-            .env("PALISADE_SOCKET", &self.listener.path)
-            .current_dir("/");
-        command.envs(
-            palisade_network::Upstream::VARIABLES
-                .iter()
-                .chain(&["HOME"])
-                .filter_map(|name| Some((name, std::env::var_os(name)?))),
-        );
-        command.stdin(Stdio::piped()).stdout(Stdio::null()).kill_on_drop(true);
-        spawn_local(async move {
-            let run = async {
-                let mut child = command.spawn()?;
-                // It may not care to read.
-                let _ = child.stdin.take().ok_or(std::io::ErrorKind::BrokenPipe)?.write_all(&line).await;
-                child.wait().await
-            };
-            match timeout(NOTIFY_PATIENCE, run).await {
-                Ok(Ok(status)) if status.success() => {}
-                outcome => warn!(?outcome, "the notify command failed"),
-            }
-        });
     }
 }

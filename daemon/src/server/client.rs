@@ -1,7 +1,5 @@
 //! One caller's connection, with the caps that keep a bad one from harming the others.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -9,42 +7,35 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use palisade_protocol::{ErrorCode, Failure, Request, Response};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use palisade_protocol::{ErrorCode, Failure, MAX_LINE_BYTES, Request, Response};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::quota::{Cap, Quota, Quotas};
 use super::wire::Wire;
 use crate::messages::Caller;
 use crate::sys;
 
-pub const MAX_CONNECTIONS: usize = 1024;
-/// A user may be sending this many requests larger than [`SMALL`] at once. More wait their turn.
-const MAX_LARGE: usize = 16;
+/// A larger request counts against its user's quota of bytes.
 const SMALL: usize = 128 << 10;
 /// The time to finish a line once it is begun, and to take an answer.
 const PATIENCE: Duration = Duration::from_secs(30);
-
-/// Each user's share of the daemon. Every connection holds a clone of its user's.
-#[derive(Default)]
-pub struct Quotas(RefCell<HashMap<u32, Rc<Quota>>>);
-
-struct Quota {
-    large: Arc<Semaphore>,
-}
-
-impl Quotas {
-    pub fn connections(&self) -> usize {
-        self.0.borrow_mut().retain(|_, quota| Rc::strong_count(quota) > 1);
-        self.0.borrow().values().map(|quota| Rc::strong_count(quota) - 1).sum()
-    }
-}
 
 pub struct Client {
     pub caller: Caller,
     wire: Wire,
     quota: Rc<Quota>,
+    /// Room for the longest line, while a large one is read.
     large: Option<OwnedSemaphorePermit>,
+    /// Room for the last large request, until it has its answer.
+    held: Option<OwnedSemaphorePermit>,
     deadline: Option<Instant>,
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.quota.connections.update(|count| count - 1);
+    }
 }
 
 impl Client {
@@ -52,15 +43,19 @@ impl Client {
         let peer = rustix::net::sockopt::socket_peercred(&socket)?;
         let caller =
             Caller { uid: peer.uid.as_raw(), gid: peer.gid.as_raw(), groups: sys::peer_groups(socket.as_fd())? };
-        let mut quotas = quotas.0.borrow_mut();
-        let quota = Rc::clone(
-            quotas.entry(caller.uid).or_insert_with(|| Rc::new(Quota { large: Semaphore::new(MAX_LARGE).into() })),
-        );
-        Ok(Self { caller, wire: Wire::new(socket)?, quota, large: None, deadline: None })
+        let (wire, quota) = (Wire::new(socket)?, quotas.of(caller.uid));
+        quota.connections.update(|count| count + 1);
+        Ok(Self { caller, wire, quota, large: None, held: None, deadline: None })
     }
 
-    pub fn is_over_quota(&self) -> bool {
-        Rc::strong_count(&self.quota) - 1 > MAX_CONNECTIONS
+    pub fn ensure_within(&self, cap: &Cap) -> Result<(), Failure> {
+        if self.quota.connections.get() <= cap.count {
+            return Ok(());
+        }
+        let (count, or) = (cap.count, cap.other_fix());
+        let message =
+            format!("you have {count} connections open, the most for one user; run fewer commands at once{or}");
+        Err(Failure::new(ErrorCode::Busy, message))
     }
 
     /// `Ok(None)` if the caller has gone. Safe to cancel.
@@ -81,8 +76,12 @@ impl Client {
 
     async fn line(&mut self) -> io::Result<Vec<u8>> {
         loop {
+            if self.wire.inbox.pending() > 0 {
+                self.quota.take_turn().await;
+            }
             if let Some(line) = self.wire.inbox.line()? {
-                (self.large, self.deadline) = (None, None);
+                let room = self.large.take().and_then(|mut room| room.split(line.len().min(MAX_LINE_BYTES)));
+                (self.held, self.deadline) = (self.held.take().or(room), None);
                 return Ok(line);
             }
             let pending = self.wire.inbox.pending();
@@ -92,9 +91,10 @@ impl Client {
                 continue;
             }
             if pending > SMALL && self.large.is_none() {
-                self.large = Arc::clone(&self.quota.large).acquire_owned().await.ok();
+                self.large = Arc::clone(&self.quota.request_bytes).acquire_many_owned(MAX_LINE_BYTES as u32).await.ok();
                 self.deadline = None;
             }
+            // What has arrived is read even if the wait for a turn has passed the deadline.
             let deadline = *self.deadline.get_or_insert_with(|| Instant::now() + PATIENCE);
             let stalled = |_| io::Error::new(ErrorKind::TimedOut, "the request stalled; end each one with a newline");
             timeout_at(deadline, self.wire.fill()).await.map_err(stalled)??;
@@ -105,7 +105,8 @@ impl Client {
         self.wire.inbox.take_fds(count).map_err(|error| Failure::new(ErrorCode::BadRequest, error.to_string()))
     }
 
-    pub async fn answer(&self, response: &Response) -> io::Result<()> {
+    pub async fn answer(&mut self, response: &Response) -> io::Result<()> {
+        self.held.take_if(|_| response.is_final());
         timeout(PATIENCE, self.wire.send(response, &[])).await?
     }
 }

@@ -7,10 +7,11 @@ use std::rc::{Rc, Weak};
 
 use palisade_audit::Event;
 use palisade_protocol::{Bytes, ErrorCode, Failure, Request, Response, Run, Target};
+use tokio::task::spawn_local;
 
 use super::Daemon;
 use super::admission::{bad_request, forbidden};
-use super::client::{Client, MAX_CONNECTIONS};
+use super::client::Client;
 use super::session::Session;
 use crate::messages::{Order, SESSION_ENDED};
 
@@ -38,12 +39,7 @@ impl Connection {
                 "this daemon serves only the user who started it; unset PALISADE_SOCKET to use your own",
             ));
         }
-        if self.client.is_over_quota() {
-            return Err(Failure::new(
-                ErrorCode::Busy,
-                format!("you have {MAX_CONNECTIONS} connections open; close some"),
-            ));
-        }
+        self.client.ensure_within(&daemon.quotas.connections)?;
         while let Some(request) = self.client.request().await? {
             let answer = match request {
                 Request::Run(run) => self.run(run).await?,
@@ -119,7 +115,12 @@ impl Connection {
             session.ceiling.set(session.ceiling.get().into_iter().chain(asked).min());
             let answer = if self.daemon.bring_up_to_date(&session).await {
                 before(&session)?;
-                self.relay(&session, order, attached).await
+                let was_watching = session.is_watching.replace(true);
+                let answer = self.relay(&session, order, attached).await;
+                if !was_watching {
+                    spawn_local(Rc::clone(&self.daemon).spare_watchers(key.caller.uid));
+                }
+                answer
             } else {
                 Err(Failure::new(ErrorCode::Retry, "the policy keeps changing; run the command again"))
             };

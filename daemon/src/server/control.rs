@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use palisade_protocol::{Failure, Job, Response, SessionInfo, Status, VERSION};
 use rustix::process::geteuid;
+use tokio::task::JoinSet;
 
 use super::Daemon;
 use super::admission::{bad_request, forbidden};
@@ -12,7 +13,7 @@ use super::session::Session;
 use crate::messages::{Caller, Order};
 
 /// One session that is stuck must not hold up a listing of the others.
-const PATIENCE: Duration = Duration::from_secs(5);
+pub const PATIENCE: Duration = Duration::from_secs(5);
 
 impl Caller {
     pub(super) fn is_owner(&self) -> bool {
@@ -40,11 +41,8 @@ impl Daemon {
     }
 
     pub(super) async fn list_sessions(&self, caller: &Caller) -> Vec<SessionInfo> {
-        let mut listed = Vec::new();
-        for session in self.visible(caller) {
-            listed.push(SessionInfo { jobs: Some(jobs(&session).await), ..session.info() });
-        }
-        listed
+        let listed = self.with_jobs(caller).await.into_iter();
+        listed.map(|(session, jobs)| SessionInfo { jobs: Some(jobs), ..session.info() }).collect()
     }
 
     /// Ends the session or the job that has this id.
@@ -69,12 +67,22 @@ impl Daemon {
     }
 
     async fn session_of(&self, caller: &Caller, job: &str) -> Result<Rc<Session>, Failure> {
+        let mut all = self.with_jobs(caller).await.into_iter();
+        let found = all.find_map(|(session, jobs)| jobs.iter().any(|listed| listed.id == job).then_some(session));
+        found.ok_or_else(|| bad_request("you have no session or job with that id; `palisade sessions` lists them"))
+    }
+
+    /// Asks all at once, so that many that are stuck cost no more time than one.
+    async fn with_jobs(&self, caller: &Caller) -> Vec<(Rc<Session>, Vec<Job>)> {
+        let quota = self.quotas.of(caller.uid);
+        let _one_at_a_time = quota.listing.lock().await;
+        let mut asking = JoinSet::new();
         for session in self.visible(caller) {
-            if jobs(&session).await.iter().any(|listed| listed.id == job) {
-                return Ok(session);
-            }
+            asking.spawn_local(async move { (Rc::clone(&session), jobs(&session).await) });
         }
-        Err(bad_request("you have no session or job with that id; `palisade sessions` lists them"))
+        let mut all = asking.join_all().await;
+        all.sort_by(|(a, _), (b, _)| a.id.cmp(&b.id));
+        all
     }
 
     fn visible(&self, caller: &Caller) -> impl Iterator<Item = Rc<Session>> {
@@ -82,7 +90,7 @@ impl Daemon {
     }
 }
 
-async fn jobs(session: &Session) -> Vec<Job> {
+pub async fn jobs(session: &Session) -> Vec<Job> {
     match session.ask(&Order::ListJobs, PATIENCE).await {
         Ok(Response::Jobs { jobs }) => jobs,
         _ => Vec::new(),

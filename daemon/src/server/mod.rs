@@ -9,9 +9,12 @@ mod client;
 mod connection;
 mod control;
 mod listener;
+mod notify;
 mod policy;
+mod quota;
 mod records;
 mod reload;
+mod room;
 mod session;
 mod sessions;
 mod systemd;
@@ -39,9 +42,9 @@ use tracing::{info, warn};
 use crate::limits::cgroup::Cgroups;
 use crate::sys;
 use approvals::Approvals;
-use client::Quotas;
 use listener::Listener;
 use policy::LivePolicy;
+use quota::Quotas;
 use records::RefusedHosts;
 use sessions::Sessions;
 
@@ -114,7 +117,7 @@ pub fn main(mut config: Config, ready: impl FnOnce() -> Result<()>) -> Result<()
             config,
             policy: policy.into(),
             sessions: Sessions::default(),
-            quotas: Quotas::default(),
+            quotas: Quotas::new(),
             cgroups: Cgroups::find(),
             open_files: limit.current,
             started: Instant::now(),
@@ -166,7 +169,7 @@ impl Daemon {
                     systemd::alive();
                     self.sessions.expire();
                     self.users.borrow_mut().clear();
-                    if self.sessions.live() > 0 || self.quotas.connections() > 0 {
+                    if self.quotas.open_connections() > 0 || self.sessions.live() > 0 {
                         busy_at = Instant::now();
                     }
                     if self.config.launch.is_some() && (busy_at.elapsed() > IDLE_EXIT || !self.listener.is_reachable()) {

@@ -14,7 +14,7 @@ const MAX_TOKEN_BYTES: usize = 16 << 10;
 
 pub struct LivePolicy {
     path: PathBuf,
-    state: PathBuf,
+    history: history::Writer,
     pub version: u64,
     /// Rises with each new policy or token.
     pub revision: u64,
@@ -32,12 +32,13 @@ impl LivePolicy {
         let path = std::path::absolute(path)?;
         let sources = read_sources(&path)?;
         let policy = Policy::new(&sources)?;
+        let mut history = history::Writer::new(state);
         Ok(Self {
             tokens: read_tokens(&policy)?,
             policy,
             revision: 0,
-            version: history::keep(state, &sources)?,
-            state: state.into(),
+            version: history.keep(&sources)?,
+            history,
             path,
             sources,
             error: None,
@@ -47,6 +48,7 @@ impl LivePolicy {
 
     /// Returns whether another policy is now in force. A fault keeps the last good one.
     pub fn refresh(&mut self) -> bool {
+        let _ = self.history.save();
         let result = self.reread();
         let error = result.as_ref().err().map(|error| format!("{error:#}")).or_else(|| {
             let lost = self.lost.as_ref()?;
@@ -97,7 +99,7 @@ impl LivePolicy {
             return Ok(false);
         }
         let policy = Policy::new(&sources)?;
-        (self.tokens, self.version) = (read_tokens(&policy)?, history::keep(&self.state, &sources)?);
+        (self.tokens, self.version) = (read_tokens(&policy)?, self.history.keep(&sources)?);
         (self.policy, self.sources) = (policy, sources);
         info!(version = self.version, "a new policy is in force");
         Ok(true)

@@ -18,7 +18,10 @@ use super::admission::forbidden;
 use super::wire::Wire;
 use crate::messages::{Caller, Notice};
 
+/// For each user.
 const MAX_REFUSED_HOSTS: usize = 256;
+/// As many as a result lists, so that a command's refusals are recorded ahead of its result.
+const NOTICES_A_TURN: u64 = 64;
 /// A client asks for a name once for each address family, and may at once try again.
 const ECHO: Duration = Duration::from_millis(100);
 
@@ -32,7 +35,8 @@ impl Daemon {
         self.audit.borrow_mut().append(self.policy.borrow().version, who, event).map_err(|error| {
             warn!(%error, "cannot write the audit log");
             let message = format!(
-                "the audit log cannot be written, so nothing runs: {error}. Make room in {:?}",
+                "the audit log cannot be written, so nothing runs: {error}. Make room in {:?}; \
+                 `palisade sessions close` frees a jail's /tmp",
                 self.config.state
             );
             Failure::new(ErrorCode::Jail, message)
@@ -47,7 +51,12 @@ impl Daemon {
     /// Takes a supervisor's notices until it exits. It can speak only for its own session.
     pub(super) async fn listen_to(self: Rc<Self>, who: Who, mut supervisor: Wire) -> io::Result<()> {
         let mut last_refused: Option<(Network, Instant)> = None;
+        let (quota, mut count) = (self.quotas.of(who.uid.unwrap_or_default()), 0);
         loop {
+            count += 1;
+            if count % NOTICES_A_TURN == 0 {
+                quota.take_turn().await;
+            }
             let event = match supervisor.receive().await? {
                 Notice::Ask { command, question } => {
                     let asker = Wire::new(supervisor.inbox.take_fds(1)?.remove(0).into())?;
@@ -89,8 +98,9 @@ impl Daemon {
             (who.uid.unwrap_or_default(), RefusedHost { agent: who.agent.clone().unwrap_or_default(), host, port });
         let mut hosts = self.refused_hosts.0.borrow_mut();
         hosts.retain(|earlier| *earlier != entry);
-        if hosts.len() == MAX_REFUSED_HOSTS {
-            hosts.pop_front();
+        let own: Vec<_> = (0..hosts.len()).filter(|&at| hosts[at].0 == entry.0).collect();
+        if own.len() == MAX_REFUSED_HOSTS {
+            hosts.remove(own[0]);
         }
         hosts.push_back(entry);
     }
@@ -102,7 +112,7 @@ impl Daemon {
 
     pub(super) async fn read_audit(&self, caller: &Caller, query: AuditQuery) -> Result<Response, Failure> {
         let (state, only) = (self.config.state.clone(), (!self.is_approver(caller)).then_some(caller.uid));
-        self.off_thread(move || palisade_audit::page(&state, &query, only).map(Response::Audit)).await
+        self.off_thread(caller, move || palisade_audit::page(&state, &query, only).map(Response::Audit)).await
     }
 
     pub(super) async fn verify_audit(&self, caller: &Caller) -> Result<Response, Failure> {
@@ -110,13 +120,16 @@ impl Daemon {
             return Err(forbidden("only root and the policy's `approvers` can verify the audit log"));
         }
         let state = self.config.state.clone();
-        self.off_thread(move || palisade_audit::verify(&state).map(Response::AuditVerdict)).await
+        self.off_thread(caller, move || palisade_audit::verify(&state).map(Response::AuditVerdict)).await
     }
 
     async fn off_thread(
         &self,
+        caller: &Caller,
         read: impl FnOnce() -> io::Result<Response> + Send + 'static,
     ) -> Result<Response, Failure> {
+        let quota = self.quotas.of(caller.uid);
+        let _one_at_a_time = quota.reading.lock().await;
         let result = spawn_blocking(read).await.unwrap_or_else(|error| Err(error.into()));
         result.map_err(|error| Failure::new(ErrorCode::Jail, format!("cannot read the audit log: {error}")))
     }

@@ -9,6 +9,7 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Stdio;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
@@ -16,7 +17,7 @@ use palisade_policy::Profile;
 use palisade_protocol::{ErrorCode, Failure, Response, SessionInfo};
 use rustix::process::{getegid, geteuid};
 use tokio::process::{Child, Command};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Notify};
 
 use super::Daemon;
 use super::wire::Wire;
@@ -36,6 +37,10 @@ pub struct Session {
     pub ceiling: Cell<Option<Profile>>,
     /// Which of the policy's revisions it has. `None` once it is closed for not fitting one.
     pub revision: Mutex<Option<u64>>,
+    /// Whether a command has had it take an inotify instance, which it has not given back.
+    pub is_watching: Cell<bool>,
+    /// Notified when it is closed or dropped.
+    pub closing: Rc<Notify>,
     pid: u32,
     control: Wire,
     idle_lanes: RefCell<Vec<Wire>>,
@@ -68,6 +73,8 @@ impl Session {
             profile: profile.into(),
             ceiling: None.into(),
             revision: Some(daemon.policy.borrow().revision).into(),
+            is_watching: false.into(),
+            closing: Rc::default(),
             pid: child.id().context("the supervisor has no process id")?,
             control: Wire::new(ours)?,
             idle_lanes: RefCell::default(),
@@ -139,10 +146,20 @@ impl Session {
     /// Ends the session, running commands and all.
     pub fn close(&self) {
         self.control.shut_down();
+        self.closing.notify_one();
+    }
+
+    pub fn touch(&self) {
+        self.used_at.set(Instant::now());
+    }
+
+    /// `None` while a command runs.
+    pub fn unused_since(&self) -> Option<Instant> {
+        (self.running.get() == 0).then(|| self.used_at.get())
     }
 
     pub fn idle_time(&self) -> Duration {
-        if self.running.get() > 0 { Duration::ZERO } else { self.used_at.get().elapsed() }
+        self.unused_since().map_or(Duration::ZERO, |since| since.elapsed())
     }
 
     pub fn info(&self) -> SessionInfo {
@@ -161,6 +178,12 @@ impl Session {
     }
 }
 
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
 impl Lane<'_> {
     /// Keeps the lane for the next order, once its last answer has come.
     pub fn release(self) {
@@ -174,7 +197,7 @@ impl Lane<'_> {
 impl Drop for Busy<'_> {
     fn drop(&mut self) {
         self.0.running.set(self.0.running.get() - 1);
-        self.0.used_at.set(Instant::now());
+        self.0.touch();
     }
 }
 

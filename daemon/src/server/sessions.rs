@@ -7,17 +7,21 @@ use std::os::unix::net::UnixStream;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use palisade_audit::{Event, Who};
 use palisade_protocol::{ErrorCode, Failure};
 use tokio::sync::{Notify, OnceCell};
 use tokio::task::spawn_local;
+use tokio::time::timeout;
 
 use super::Daemon;
 use super::session::Session;
 use super::wire::Wire;
 use crate::messages::SessionKey;
 
-const MAX_PER_USER: usize = 512;
+/// How often a session that is to end is told so again.
+const NUDGE: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub struct Sessions {
@@ -31,22 +35,14 @@ pub struct Sessions {
 impl Sessions {
     /// Opens the session if need be: once, however many ask at the same time.
     pub async fn get(&self, daemon: &Rc<Daemon>, key: &SessionKey) -> Result<Rc<Session>, Failure> {
+        daemon.make_room(key).await?;
         if daemon.listener.is_withdrawn() {
             return Err(Failure::new(ErrorCode::Retry, "this daemon is stopping; connect again"));
         }
-        let slot = {
-            let mut current = self.current.borrow_mut();
-            if !current.contains_key(key)
-                && current.keys().filter(|other| other.caller.uid == key.caller.uid).count() >= MAX_PER_USER
-            {
-                let message = format!("you have {MAX_PER_USER} sessions open; end some with `palisade sessions close`");
-                return Err(Failure::new(ErrorCode::Busy, message));
-            }
-            Rc::clone(current.entry(key.clone()).or_default())
-        };
+        let slot = Rc::clone(self.current.borrow_mut().entry(key.clone()).or_default());
         let opened = slot.get_or_try_init(|| self.open(daemon, key)).await.cloned();
         drop(slot);
-        opened.map_err(|error| {
+        opened.inspect(|session| session.touch()).map_err(|error| {
             self.current.borrow_mut().retain(|_, slot| slot.initialized() || Rc::strong_count(slot) > 1);
             crate::failure(error)
         })
@@ -65,8 +61,15 @@ impl Sessions {
         let files = cgroup.as_ref().and_then(|cgroup| cgroup.files().ok()).unwrap_or_default();
         self.live.borrow_mut().insert(session.id.clone(), Weak::new());
         let (owner, id, closer) = (Rc::clone(daemon), session.id.clone(), who.clone());
+        let closing = Rc::clone(&session.closing);
         spawn_local(async move {
-            let _ = supervisor.wait().await;
+            tokio::select! {
+                _ = supervisor.wait() => {}
+                // Its user can stop it, and it would then hold up whoever waits for its end.
+                () = closing.notified() => while timeout(NUDGE, supervisor.wait()).await.is_err() {
+                    supervisor.id().map(|pid| kill(Pid::from_raw(pid as i32), Signal::SIGCONT));
+                },
+            }
             owner.sessions.retire_if(|session| session.id == id);
             for _ in (0..100).take_while(|_| cgroup.as_ref().is_some_and(|cgroup| !cgroup.remove())) {
                 tokio::time::sleep(Duration::from_millis(20)).await;
@@ -89,6 +92,15 @@ impl Sessions {
         let mut all: Vec<_> = self.live.borrow().values().filter_map(Weak::upgrade).collect();
         all.sort_by(|a, b| a.id.cmp(&b.id));
         all
+    }
+
+    pub fn has(&self, key: &SessionKey) -> bool {
+        self.current.borrow().contains_key(key)
+    }
+
+    /// How many of a user's take new commands, or soon will.
+    pub fn count(&self, uid: u32) -> usize {
+        self.current.borrow().keys().filter(|key| key.caller.uid == uid).count()
     }
 
     pub fn live(&self) -> usize {
@@ -122,7 +134,7 @@ impl Sessions {
         while self.live() > 0 {
             self.all().iter().for_each(|session| session.close());
             // One that is still opening is closed on a later round.
-            let _ = tokio::time::timeout(Duration::from_millis(100), self.exited.notified()).await;
+            let _ = timeout(NUDGE, self.exited.notified()).await;
         }
     }
 

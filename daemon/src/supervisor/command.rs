@@ -58,7 +58,7 @@ pub fn run(
         Checked::Cleared(cleared) => command.execute(cleared, Vec::new(), spare, ends)?,
         Checked::Held(held) => {
             let approved = held.reasons.clone();
-            if let Some(cleared) = held.approve(&command.cwd, &mut command.report)? {
+            if let Some(cleared) = held.approve(&session.jail, &command.cwd, &mut command.report)? {
                 command.execute(cleared, approved, spare, ends)?;
             }
         }

@@ -8,8 +8,7 @@ use palisade_protocol::{Bytes, Channel, Response};
 
 use super::running::TIME_TO_END;
 use super::session::Session;
-use super::{command, explain, hints};
-use crate::failure;
+use super::{command, explain, hints, store};
 use crate::jail::Keeper;
 use crate::messages::Order;
 
@@ -19,7 +18,7 @@ pub fn serve(session: &Arc<Session>, mut daemon: Channel) -> io::Result<()> {
         let order = daemon.receive()?;
         let _busy = session.busy.read();
         if let Some(answer) = obey(session, &mut daemon, &mut spare, order).transpose() {
-            daemon.send(&answer.unwrap_or_else(|error| Response::Error(failure(error))), &[])?;
+            daemon.send(&answer.unwrap_or_else(|error| Response::Error(store::explain(error))), &[])?;
         }
         // Here, where no caller waits for it.
         hints::has_tried_network(session);
@@ -40,6 +39,7 @@ fn obey(
         Order::Detach { id, count } => session.jobs.log_output(&id, daemon.take_fds(count)?).map(|()| Response::Ok)?,
         Order::Explain(request) => Response::Explanation(explain::explain(session, &request)?.into()),
         Order::Terms(terms) => session.set_terms(*terms).map(|()| Response::Ok)?,
+        Order::Rest => session.guard.rest().map(|()| Response::Ok)?,
         Order::ListJobs => Response::Jobs { jobs: session.jobs.list() },
         Order::EndJob(id) => session.end_job(&id, TIME_TO_END).map(|()| Response::Ok)?,
         Order::JobOutput(id) => Response::Output { output: Bytes(session.jobs.output(&id)?.unwrap_or_default()) },

@@ -19,6 +19,7 @@ mod script;
 mod session;
 mod store;
 mod streams;
+mod sweep;
 mod terminal;
 
 use std::os::fd::AsFd;
@@ -29,8 +30,8 @@ use anyhow::{Result, bail};
 use palisade_protocol::Channel;
 
 use crate::messages::{Open, Stage, ToSupervisor};
+use crate::sys;
 use crate::wait::readable;
-use crate::{failure, sys};
 use session::Session;
 
 /// Standard input is the socket to the daemon, and the working directory is the user's store.
@@ -40,7 +41,7 @@ pub fn main() -> Result<()> {
     let mut daemon = crate::channel_from_stdin()?;
     let session = match open(&mut daemon) {
         Ok(session) => Arc::new(session),
-        Err(error) => return Ok(daemon.send(&Stage::Err(failure(error)), &[])?),
+        Err(error) => return Ok(daemon.send(&Stage::Err(store::explain(error)), &[])?),
     };
     // The daemon ends a session by closing the socket.
     let _ = serve(&session, daemon);

@@ -3,14 +3,14 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use palisade_policy::{Agent, Decision, Finding, Place};
 use palisade_protocol::{Bytes, ErrorCode, Failure, Question};
 
 use super::carry;
 use super::report::Report;
-use crate::jail::sealed_file;
-use crate::messages::{Answer, Order};
+use crate::jail::{Jail, sealed_file};
+use crate::messages::{Answer, Order, SESSION_ENDED};
 use crate::wait::readable;
 
 /// The kernel's limit on one argument, MAX_ARG_STRLEN, with its NUL.
@@ -71,8 +71,8 @@ pub fn check(
 }
 
 impl Held {
-    /// Waits for a person. A signal from the caller, or their going, withdraws the question.
-    pub fn approve(self, cwd: &Path, report: &mut Report) -> Result<Option<Cleared>> {
+    /// Waits for a person. A signal from the caller, their going, or the jail's end withdraws the question.
+    pub fn approve(self, jail: &Jail, cwd: &Path, report: &mut Report) -> Result<Option<Cleared>> {
         let Finding { rule, reason, subject, .. } = self.reasons[0].clone();
         let argv = match &self.command {
             Cleared::Script(_, script) => vec!["bash".into(), "-c".into(), script.clone()],
@@ -90,7 +90,10 @@ impl Held {
                 (Some(Answer::Waiting(id)), _) => report.note(asked.waiting(&id))?,
                 (None, Some(_)) => {}
                 (None, None) => {
-                    if let [_, true] = readable([Some(asked.answers.as_fd()), Some(report.daemon.as_fd())], None)? {
+                    let [_, has_order, has_died] =
+                        readable([asked.answers.as_fd(), report.daemon.as_fd(), jail.death()].map(Some), None)?;
+                    ensure!(!has_died, SESSION_ENDED);
+                    if has_order {
                         report.daemon.fill()?;
                     }
                 }

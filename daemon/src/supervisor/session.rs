@@ -18,7 +18,8 @@ use super::identity::account;
 use super::jobs::Jobs;
 use super::network::Link;
 use super::places::Places;
-use super::store::{self, Store};
+use super::store::Store;
+use super::sweep::sweep;
 use crate::gate::{self, Installed};
 use crate::guard::{self, Guard};
 use crate::incidents::Incidents;
@@ -108,7 +109,7 @@ impl Session {
         };
         network.set(settings.network_for(profile), tokens).context("cannot set up the jail's network")?;
         let meter = Meter::start(&settings.limits, cgroup.collect(), Arc::clone(&jail), Arc::clone(&incidents))?;
-        let _ = thread::Builder::new().name("sweep".into()).spawn(store::sweep);
+        let _ = thread::Builder::new().name("sweep".into()).spawn(sweep);
         Ok(Self {
             toolchains: Toolchains::new(store.lasting.join("layers"), store.scratch.clone()).into(),
             jobs: Jobs::new(store.scratch.join("jobs")),
@@ -209,8 +210,10 @@ impl Session {
         Place { cwd, workdir: &self.workdir, home: &self.account.home }
     }
 
-    /// Fails with `Retry` if the workdir's path, on the host or in the jail, now leads elsewhere.
+    /// Fails with `Retry` if the jail has ended, or if the workdir's path, on the host or in the
+    /// jail, now leads elsewhere.
     pub fn ensure_current(&self) -> Result<()> {
+        ensure!(!self.jail.is_destroyed(), Failure::new(ErrorCode::Retry, "the jail has died"));
         let mounted = Ok(identity(&fstat(&self.real)?));
         let on_host = statat(CWD, &self.workdir, AtFlags::SYMLINK_NOFOLLOW);
         let in_jail = open_exactly(&self.jail.root, self.workdir.strip_prefix("/")?, OFlags::PATH).and_then(fstat);

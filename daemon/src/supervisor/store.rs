@@ -1,6 +1,8 @@
 //! A user's part of the state directory, which is the supervisor's working directory.
 //!
 //! ```text
+//! v1/workdirs/HASH/               locked, shared, by each session that uses it
+//! v1/workdirs/HASH/about.json     whose it is; its time is when a session last opened
 //! v1/workdirs/HASH/home/          the private HOME of one agent in one workdir
 //! v1/workdirs/HASH/layers/        what it wrote over the host's package caches
 //! v1/workdirs/HASH/ledger.jsonl   which files were hidden there, and which the agent wrote
@@ -9,33 +11,65 @@
 //! ```
 
 use std::fs::{self, DirBuilder, File, Permissions};
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use palisade_protocol::{Bytes, Failure, encode};
+use serde::{Deserialize, Serialize};
+
+use super::sweep;
 use crate::messages::SessionKey;
 
-const WORKDIRS: &str = "v1/workdirs";
-const SESSIONS: &str = "v1/sessions";
+pub const WORKDIRS: &str = "v1/workdirs";
+pub const SESSIONS: &str = "v1/sessions";
+pub const ABOUT: &str = "about.json";
+/// With less free than this, what killed sessions left may be what keeps a new one from opening.
+const SCARCE_BYTES: u64 = 16 << 20;
 
 pub struct Store {
     /// What outlives the session.
     pub lasting: PathBuf,
     pub scratch: PathBuf,
-    _lock: File,
+    _locks: [File; 2],
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct About {
+    agent: String,
+    pub workdir: Bytes,
+}
+
+impl About {
+    pub fn read(lasting: &Path) -> Option<Self> {
+        serde_json::from_slice(&fs::read(lasting.join(ABOUT)).ok()?).ok()
+    }
+
+    fn write(key: &SessionKey, lasting: &Path) -> io::Result<()> {
+        // Over the same bytes, so that it needs no room, and a reader never finds it empty.
+        let mut file = File::options().write(true).create(true).truncate(false).open(lasting.join(ABOUT))?;
+        file.write_all(&encode(&Self { agent: key.agent.clone(), workdir: key.workdir.clone() })?)
+    }
 }
 
 impl Store {
     pub fn open(id: &str, key: &SessionKey) -> io::Result<Self> {
+        make(Path::new(SESSIONS))?;
+        if is_nearly_full() {
+            let _ = sweep::remove_dead_sessions();
+        }
+        // Holding this keeps a sweep from finding the directories before they are locked.
+        let all = File::open(SESSIONS)?;
+        all.lock_shared()?;
+
         let lasting =
             Path::new(WORKDIRS).join(crate::paths::hash(&[key.agent.as_bytes(), b"\0", &key.workdir.0].concat()));
         make(&lasting.join("home"))?;
+        let in_use = File::open(&lasting)?;
+        in_use.lock_shared()?;
+        About::write(key, &lasting)?;
 
-        make(Path::new(SESSIONS))?;
         let scratch = Path::new(SESSIONS).join(id);
-        // Holding this keeps a sweep from finding the directory before it is locked.
-        let all = File::open(SESSIONS)?;
-        all.lock_shared()?;
         ["jobs", "git", "carry", "network"].iter().try_for_each(|name| make(&scratch.join(name)))?;
         let lock = File::open(&scratch)?;
         lock.lock()?;
@@ -43,7 +77,7 @@ impl Store {
             fs::create_dir(scratch.join(name))?;
             fs::set_permissions(scratch.join(name), Permissions::from_mode(0o1777))?;
         }
-        Ok(Self { lasting, scratch, _lock: lock })
+        Ok(Self { lasting, scratch, _locks: [lock, in_use] })
     }
 
     pub fn home(&self) -> PathBuf {
@@ -53,18 +87,29 @@ impl Store {
     /// Call once the jail is dead.
     pub fn remove_scratch(&self) {
         // What is left, the next sweep takes.
-        let _ = fs::remove_dir_all(&self.scratch);
+        let _ = sweep::remove_tree(&self.scratch);
     }
 }
 
-/// Removes the directories of sessions that were killed.
-pub fn sweep() -> io::Result<()> {
-    let all = File::open(SESSIONS)?;
-    all.lock()?;
-    let is_dead = |path: &PathBuf| File::open(path).is_ok_and(|directory| directory.try_lock().is_ok());
-    let dead: Vec<_> = fs::read_dir(SESSIONS)?.flatten().map(|entry| entry.path()).filter(is_dead).collect();
-    drop(all);
-    dead.iter().try_for_each(fs::remove_dir_all)
+fn is_nearly_full() -> bool {
+    // A file system with no limit on inodes reports none at all.
+    rustix::fs::statvfs(".")
+        .is_ok_and(|disk| disk.f_bavail * disk.f_frsize < SCARCE_BYTES || (disk.f_files > 0 && disk.f_favail < 1024))
+}
+
+/// `error`, and the fix if it comes of a full state disk.
+pub fn explain(error: anyhow::Error) -> Failure {
+    let mut failure = crate::failure(error);
+    // Some of these have been through a message, and only their text is left.
+    let is_about = |errno| failure.message.contains(&io::Error::from_raw_os_error(errno).to_string());
+    if is_about(libc::EDQUOT) || (is_about(libc::ENOSPC) && is_nearly_full()) {
+        let store = std::env::current_dir().unwrap_or_default();
+        failure.message += &format!(
+            ". Make room on the disk of {store:?}, which holds each jail's /tmp and HOME; \
+             `palisade sessions close` frees a /tmp"
+        );
+    }
+    failure
 }
 
 fn make(directory: &Path) -> io::Result<()> {

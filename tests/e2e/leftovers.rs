@@ -1,0 +1,51 @@
+//! What is removed from the state directory, and what never is.
+
+use crate::lab::{Lab, RunToEnd, eventually};
+
+fn store(lab: &Lab) -> String {
+    format!("{}/users/$UID/v1", lab.state().display())
+}
+
+#[test]
+fn a_tmp_of_any_depth_is_removed_and_no_link_in_it_is_followed() {
+    let lab = Lab::on_demand();
+    lab.write("kept/file", "");
+    // With fewer descriptors than the tree has levels.
+    lab.outside("ulimit -n 256; $PALISADE run -c true").ok();
+    // From the bottom up, so that no call has a long path.
+    let nest =
+        "import os\nos.mkdir('a')\nfor _ in range(1000):\n os.mkdir('b'); os.rename('a', 'b/a'); os.rename('b', 'a')";
+    lab.write("nest.py", nest);
+    lab.run("w=$PWD; cd /tmp; python3 $w/nest.py; ln -s $w/kept link; mkdir shut; touch shut/file; chmod 0 shut").ok();
+    lab.cli(&["sessions", "close"]).ok();
+    assert_eq!(lab.outside(&format!("ls {}/sessions", store(&lab))).ok(), "");
+    assert!(lab.exists("kept/file"));
+}
+
+#[test]
+fn a_workdir_that_is_long_gone_loses_its_caches_and_nothing_else() {
+    let lab = Lab::new();
+    let run = |name: &str, script: &str| {
+        let workdir = lab.home.join(name);
+        std::fs::create_dir_all(&workdir).unwrap();
+        lab.palisade().current_dir(workdir).args(["run", "-c", script]).ran().ok()
+    };
+    for name in ["remembered", "recent", "present", "open"] {
+        run(name, &format!("mkdir ~/.cache; echo 1 > ~/.cache/{name}.cached; echo {name} > ~/{name}.memory"));
+    }
+    run("blank", "mkdir ~/.cache; echo 1 > ~/.cache/blank.cached");
+    let store = store(&lab);
+    lab.outside(&format!(
+        "set -e; for name in remembered recent present blank; do (cd ~/$name; $PALISADE sessions close); done
+        rmdir ~/{{remembered,recent,open,blank}}
+        touch -d '31 days ago' {store}/pruned $(grep -L recent {store}/workdirs/*/about.json)"
+    ))
+    .ok();
+
+    lab.run("true").ok();
+    let find = |name| format!("find {store} -name '{name}' -printf '%f\\n' | sort | xargs");
+    eventually("caches go", || lab.outside(&find("*.cached")).stdout == "open.cached present.cached recent.cached\n");
+    assert_eq!(lab.outside(&find("*.memory")).ok(), "open.memory present.memory recent.memory remembered.memory\n");
+    assert_eq!(lab.outside(&format!("grep -l blank {store}/workdirs/*/about.json")).stdout, "");
+    assert_eq!(run("remembered", "cat ~/*.memory"), "remembered\n");
+}
