@@ -136,7 +136,7 @@ pub enum ToInit {
 /// Supervisor to keeper.
 #[derive(Serialize, Deserialize)]
 pub enum ToKeeper {
-    /// Before the launch: puts the command behind the gate.
+    /// Before the first launch: puts every command behind the gate.
     Gate,
     /// Comes with the descriptors that it lists.
     Launch(Launch),
@@ -167,7 +167,7 @@ pub enum FromKeeper {
     /// Comes with the gate's listener.
     Gated,
     Failed(String),
-    /// The command's first process ended. `alone` says that it left no other.
+    /// The command's first process ended. `alone` says that it left no other, and so another may be launched.
     Ended {
         status: Status,
         alone: bool,

@@ -74,6 +74,23 @@ fn killing_its_parent_does_not_free_a_command() {
 }
 
 #[test]
+fn a_keeper_starts_another_command_only_when_nothing_of_the_last_is_left() {
+    let lab = Lab::new();
+    let keeper = || lab.run("echo $PPID").ok();
+    let (first, state) = (keeper(), "pwd; umask; ulimit -n; ls /proc/self/fd; grep ^Sig[PBI] /proc/self/status");
+    let before = lab.run(state).ok();
+    lab.outside("mkdir sub; cd sub; umask 077; $PALISADE run --workdir .. -c 'ulimit -n 64; kill $PPID'").ok();
+    assert_eq!((keeper(), lab.run(state).ok()), (first.clone(), before));
+
+    assert_eq!(lab.json(ESCAPEE)["job"]["running"], true);
+    let second = keeper();
+    assert_ne!(second, first);
+    lab.cli(&["run", "--timeout", "0.1", "-c", "sleep 60"]).fails(124, &["time"]);
+    assert_ne!(keeper(), second);
+    assert!(lab.is_locked("held"));
+}
+
+#[test]
 fn the_jail_dies_with_its_supervisor() {
     let lab = Lab::new();
     let client = lab.start(&format!("{ESCAPEE}; touch /tmp/left; sleep 60"));

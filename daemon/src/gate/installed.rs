@@ -35,7 +35,7 @@ impl Installed {
         for directory in
             directories.into_iter().filter(|directory| directory.is_absolute() && !directory.starts_with(workdir))
         {
-            let Ok(opened) = jail.open(&directory, OFlags::RDONLY | OFlags::DIRECTORY) else { continue };
+            let Ok(opened) = jail.open(&directory, OFlags::PATH | OFlags::DIRECTORY) else { continue };
             let changed = fs::fstat(&opened).map(|stat| (stat.st_ctime, stat.st_ctime_nsec))?;
             if self.searched.insert(directory.clone(), changed) == Some(changed) {
                 continue;

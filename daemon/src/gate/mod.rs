@@ -54,6 +54,8 @@ pub struct Gate {
     listener: OwnedFd,
     /// The command's id.
     command: String,
+    /// Until its first exec, nothing but the keeper runs behind the gate.
+    has_started: bool,
     approvals: Approvals,
     /// The last paths that the command tried to write, newest first.
     written: VecDeque<PathBuf>,
@@ -61,11 +63,15 @@ pub struct Gate {
 
 impl Gate {
     pub fn new(listener: OwnedFd, command: String) -> Self {
-        Self { listener, command, approvals: Approvals::default(), written: VecDeque::new() }
+        Self { listener, command, has_started: false, approvals: Approvals::default(), written: VecDeque::new() }
     }
 
     pub fn recent_writes(&self) -> impl Iterator<Item = &Path> {
         self.written.iter().map(PathBuf::as_path)
+    }
+
+    pub fn into_listener(self) -> OwnedFd {
+        self.listener
     }
 
     /// Call when the gate is readable, which `has_call` says, and at [`Self::next_poll`].
@@ -77,6 +83,11 @@ impl Gate {
     /// Answers the call that waits, if it still does. Returns the reason for a refusal.
     fn answer(&mut self, context: &Context) -> Result<Option<Finding>> {
         let Ok(call) = sys::receive_call(self.listener.as_fd()) else { return Ok(None) };
+        // The keeper opens the standard streams and starts bash on what was checked already.
+        if !self.has_started {
+            self.has_started = call.number == libc::SYS_execve;
+            return Ok(self.reply(&call, Ruling::Proceed));
+        }
         match self.judge(context, &call)? {
             Outcome::Ruling(ruling) => Ok(self.reply(&call, ruling)),
             Outcome::Ask(question) if self.approvals.is_granted(call.thread, &question) => {

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
-use rustix::fs::{self, FileType, Mode, OFlags, Stat};
+use rustix::fs::{self, FileType, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::{Errno, Result};
 
 use crate::paths::{identity, reopening, tidy};
@@ -129,6 +129,9 @@ impl<'a> Process<'a> {
 
     /// Follows `path` as the kernel would for this process. An empty one is `from` itself.
     pub fn resolve(&self, from: i32, path: &[u8]) -> Result<Found> {
+        if let Some(found) = self.resolve_plain(path) {
+            return Ok(found);
+        }
         let start = |path: &[u8]| path.starts_with(b"/").then(|| rustix::io::fcntl_dupfd_cloexec(self.root, 0));
         let mut file = match start(path) {
             Some(root) => root?,
@@ -163,6 +166,20 @@ impl<'a> Process<'a> {
             }
         }
         Ok(Found { stat: fs::fstat(&file)?, file, names })
+    }
+
+    /// The usual case in three calls: an absolute path whose last name is no link, and that does
+    /// not go through `/proc/self`, which we do not have in the jail's `/proc`.
+    fn resolve_plain(&self, path: &[u8]) -> Option<Found> {
+        let (above, name) = path.split_at(path.iter().rposition(|&byte| byte == b'/')? + 1);
+        if !above.starts_with(b"/") || matches!(name, b"" | b"." | b"..") {
+            return None;
+        }
+        let in_root = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+        let directory = fs::openat2(self.root, above, PATH_ONLY, Mode::empty(), in_root).ok()?;
+        let file = fs::openat(&directory, name, PATH_ONLY | OFlags::NOFOLLOW, Mode::empty()).ok()?;
+        let found = Found { stat: fs::fstat(&file).ok()?, file, names: vec![(name.into(), directory)] };
+        (!found.kind().is_symlink()).then_some(found)
     }
 
     /// `None` for a link such as `/proc/7/exe`, which leads to a file rather than to a path.

@@ -1,4 +1,4 @@
-//! The parent of one command. It lives until the last process of that command has ended.
+//! The parent of one command at a time. It starts another only when every process of the last has ended.
 
 use std::ffi::CString;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail};
 use nix::fcntl::OFlag;
 use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawn};
 use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::signalfd::SignalFd;
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::Pid;
 use palisade_protocol::Channel;
@@ -22,35 +23,48 @@ use crate::wait::readable;
 pub fn main(mut supervisor: Channel) -> Result<()> {
     nix::sys::prctl::set_child_subreaper(true)?;
     let children = child_signals()?;
-    let launch = loop {
+    let failure = loop {
         match supervisor.receive() {
             Ok(ToKeeper::Gate) => match sys::listen(&crate::gate::filter::program()?) {
                 Ok(listener) => supervisor.send(&FromKeeper::Gated, &[listener.as_fd()])?,
                 Err(error) => {
-                    let why =
-                        format!("cannot install the gate's seccomp listener: {error}. {}", crate::kernel::SECCOMP_FIX);
-                    return Ok(supervisor.send(&FromKeeper::Failed(why), &[])?);
+                    break format!(
+                        "cannot install the gate's seccomp listener: {error}. {}",
+                        crate::kernel::SECCOMP_FIX
+                    );
                 }
             },
-            Ok(ToKeeper::Launch(launch)) => break launch,
-            _ => return Ok(()),
+            Ok(ToKeeper::Launch(launch)) => {
+                let fds = supervisor.take_fds(launch.fds.len())?;
+                match spawn(launch, fds) {
+                    Ok(command) if keep(&mut supervisor, &children, command)? => std::env::set_current_dir("/")?,
+                    Ok(_) => return Ok(()),
+                    Err(error) => break format!("{error:#}"),
+                }
+            }
+            // It crossed with its command's end.
+            Ok(ToKeeper::Signal(_)) => {}
+            Ok(ToKeeper::Terminate) | Err(_) => return Ok(()),
         }
     };
-    let fds = supervisor.take_fds(launch.fds.len())?;
-    let command = match spawn(launch, fds) {
-        Ok(command) => command,
-        Err(error) => return Ok(supervisor.send(&FromKeeper::Failed(format!("{error:#}")), &[])?),
-    };
+    Ok(supervisor.send(&FromKeeper::Failed(failure), &[])?)
+}
+
+/// Returns when no process of `command` is left, with whether to stay for another. In a job or
+/// after `Terminate`, it is the keeper's going that tells the supervisor that all is over.
+fn keep(supervisor: &mut Channel, children: &SignalFd, command: Pid) -> Result<bool> {
+    let mut is_wanted = true;
     loop {
         while let Some(message) = supervisor.buffered()? {
             match message {
                 ToKeeper::Signal(signal) => drop(sys::signal_group(command, signal)),
                 ToKeeper::Terminate => {
+                    is_wanted = false;
                     for pid in tree::descendants(|_| true)? {
                         let _ = kill(pid, Signal::SIGTERM).and(kill(pid, Signal::SIGCONT));
                     }
                 }
-                ToKeeper::Gate | ToKeeper::Launch(_) => bail!("a keeper runs one command"),
+                ToKeeper::Gate | ToKeeper::Launch(_) => bail!("a keeper runs one command at a time"),
             }
         }
         let [message, child] = readable([Some(supervisor.as_fd()), Some(children.as_fd())], None)?;
@@ -61,7 +75,7 @@ pub fn main(mut supervisor: Channel) -> Result<()> {
                 supervisor.send(&FromKeeper::Ended { status, alone }, &[])?;
             }
             if alone {
-                return Ok(());
+                return Ok(is_wanted && status.is_some());
             }
         }
         if message {

@@ -1,4 +1,4 @@
-//! PID 1 of a jail. It locks itself in, then forks a keeper for each command.
+//! PID 1 of a jail. It locks itself in, then forks the keepers that start commands.
 //!
 //! Every process of a command descends from its keeper, which adopts the orphans. So a process
 //! whose parent is init has lost its keeper, and init kills it. That is how a command's whole

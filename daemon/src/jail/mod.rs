@@ -51,7 +51,7 @@ pub struct Jail {
 
 type Errand = Box<dyn FnOnce() + Send>;
 
-/// A process in the jail that runs one command and stays the ancestor of all that it starts.
+/// A process in the jail that runs one command at a time and stays the ancestor of all that it starts.
 pub struct Keeper {
     id: u64,
     pub channel: Channel,

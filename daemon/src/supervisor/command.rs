@@ -10,7 +10,7 @@ use palisade_policy::Finding;
 use palisade_protocol::{Channel, EXIT_REFUSED, EXIT_TIMED_OUT, ErrorCode, Failure, Outcome, Response, Run};
 use rustix::fs::OFlags;
 
-use super::family::Family;
+use super::family::{Family, Spare};
 use super::report::Report;
 use super::running::Running;
 use super::script::{self, Checked, Cleared};
@@ -18,7 +18,6 @@ use super::session::Session;
 use super::streams::{Ends, Streams};
 use super::terminal::Terminal;
 use super::{environment, hints};
-use crate::jail::Keeper;
 use crate::messages::{Launch, Status};
 use crate::{limits, lock};
 
@@ -33,7 +32,7 @@ struct Command<'a> {
 pub fn run(
     session: &Arc<Session>,
     daemon: &mut Channel,
-    spare: &mut Option<Keeper>,
+    spare: &mut Option<Spare>,
     id: String,
     mut run: Run,
     attached: Vec<OwnedFd>,
@@ -79,7 +78,7 @@ impl Command<'_> {
         &mut self,
         cleared: Cleared,
         approved: Vec<Finding>,
-        spare: &mut Option<Keeper>,
+        spare: &mut Option<Spare>,
         mut ends: Ends,
     ) -> Result<()> {
         let Self { session, run, cwd, report, outcome } = self;
@@ -133,7 +132,11 @@ impl Command<'_> {
             carried.update(&session.store.scratch.join("carry"), &outcome.id, &env, cwd);
             outcome.cwd = carried.cwd.as_ref().unwrap_or(cwd).to_string_lossy().into_owned();
         }
-        outcome.job = ended.is_job.then(|| session.adopt(&outcome.id, summary, family)).transpose()?;
+        if ended.is_job {
+            outcome.job = Some(session.adopt(&outcome.id, summary, family)?);
+        } else {
+            *spare = Some(family.into_spare());
+        }
         Ok(())
     }
 }

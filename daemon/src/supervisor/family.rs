@@ -1,6 +1,6 @@
 //! The processes of one command: their keeper, and the gate that they wait at.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
@@ -20,6 +20,13 @@ pub struct Family {
     presence: Presence,
 }
 
+/// A keeper with no process below it, and the listener of its gate. Forking one and compiling its
+/// filter cost as much as starting bash, so a lane uses the same for as long as it can.
+pub struct Spare {
+    keeper: Keeper,
+    listener: OwnedFd,
+}
+
 /// Tells the guard and the watchdog that something may be running in the jail.
 struct Presence {
     session: Arc<Session>,
@@ -27,11 +34,11 @@ struct Presence {
 }
 
 impl Family {
-    /// Launches a command below the spare keeper, and has init fork the next spare meanwhile.
+    /// Launches a command below the spare keeper, or else a new one.
     /// `progress` hears of a long walk of the workdir.
     pub fn start(
         session: &Arc<Session>,
-        spare: &mut Option<Keeper>,
+        spare: &mut Option<Spare>,
         id: &str,
         launch: Launch,
         ends: Ends,
@@ -41,23 +48,14 @@ impl Family {
         session.meter.enter();
         let (presence, incidents) = (Presence { session: Arc::clone(session), is_job: false }, session.incidents.now());
 
-        let new_keeper =
-            || session.jail.keeper().and_then(|keeper| keeper.channel.send(&ToKeeper::Gate, &[]).map(|()| keeper));
         let (launch, fds): (_, Vec<_>) = (ToKeeper::Launch(launch), ends.iter().map(|(_, fd)| fd.as_fd()).collect());
-        let launch_below = |mut keeper: Keeper| {
-            if let FromKeeper::Failed(why) = keeper.channel.receive()? {
-                bail!(why);
-            }
-            let gate = Gate::new(keeper.channel.take_fd()?, id.into());
-            keeper.channel.send(&launch, &fds)?;
-            Ok((keeper, gate))
-        };
-        // An earlier command may have killed the spare.
-        let (keeper, gate) = match spare.take().map(launch_below) {
+        let launch_below = |spare: Spare| spare.keeper.channel.send(&launch, &fds).map(|()| spare);
+        // The spare may have been ended with its last command, or killed by another.
+        let Spare { keeper, listener } = match spare.take().map(launch_below) {
             Some(Ok(started)) => started,
-            _ => launch_below(new_keeper().map_err(|_| Failure::new(ErrorCode::Retry, "the jail has died"))?)?,
+            _ => launch_below(Spare::new(session)?)?,
         };
-        *spare = new_keeper().ok();
+        let gate = Gate::new(listener, id.into());
         Ok(Self { keeper, gate, incidents, presence })
     }
 
@@ -65,6 +63,22 @@ impl Family {
     pub fn become_job(&mut self) {
         self.presence.is_job = true;
         self.presence.session.guard.leave_foreground();
+    }
+
+    /// Call when no process of the command is left.
+    pub fn into_spare(self) -> Spare {
+        Spare { keeper: self.keeper, listener: self.gate.into_listener() }
+    }
+}
+
+impl Spare {
+    fn new(session: &Session) -> Result<Self> {
+        let asked = session.jail.keeper().and_then(|keeper| keeper.channel.send(&ToKeeper::Gate, &[]).map(|()| keeper));
+        let mut keeper = asked.map_err(|_| Failure::new(ErrorCode::Retry, "the jail has died"))?;
+        if let FromKeeper::Failed(why) = keeper.channel.receive()? {
+            bail!(why);
+        }
+        Ok(Self { listener: keeper.channel.take_fd()?, keeper })
     }
 }
 

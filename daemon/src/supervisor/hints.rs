@@ -1,7 +1,6 @@
 //! Saying so when a command failed on the jail, so that the agent does not retry blindly.
 
-use std::fs::File;
-use std::io::{self, read_to_string};
+use std::io;
 use std::path::Path;
 use std::sync::atomic::Ordering;
 
@@ -52,8 +51,9 @@ pub fn has_tried_network(session: &Session) -> bool {
 
 /// How often the jail's kernel has found no route for a packet.
 fn unrouted_packets(session: &Session) -> Option<u64> {
-    let counters =
-        read_to_string(File::from(session.jail.open(Path::new("/proc/1/net/snmp"), OFlags::RDONLY).ok()?)).ok()?;
-    let mut rows = counters.lines().map(str::split_whitespace);
+    let (file, mut text) = (session.jail.open(Path::new("/proc/1/net/snmp"), OFlags::RDONLY).ok()?, [0; 1024]);
+    // The two rows for IP come first.
+    let length = rustix::io::read(file, &mut text).ok()?;
+    let mut rows = str::from_utf8(&text[..length]).ok()?.lines().map(str::split_whitespace);
     rows.next()?.zip(rows.next()?).find(|(name, _)| *name == "OutNoRoutes")?.1.parse().ok()
 }

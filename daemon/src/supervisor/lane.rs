@@ -6,10 +6,10 @@ use std::sync::Arc;
 use anyhow::Result;
 use palisade_protocol::{Bytes, Channel, Response};
 
+use super::family::Spare;
 use super::running::TIME_TO_END;
 use super::session::Session;
 use super::{command, explain, hints, store};
-use crate::jail::Keeper;
 use crate::messages::Order;
 
 pub fn serve(session: &Arc<Session>, mut daemon: Channel) -> io::Result<()> {
@@ -28,7 +28,7 @@ pub fn serve(session: &Arc<Session>, mut daemon: Channel) -> io::Result<()> {
 fn obey(
     session: &Arc<Session>,
     daemon: &mut Channel,
-    spare: &mut Option<Keeper>,
+    spare: &mut Option<Spare>,
     order: Order,
 ) -> Result<Option<Response>> {
     Ok(Some(match order {
