@@ -13,6 +13,7 @@ mod git;
 mod git_view;
 mod host_files;
 mod ledger;
+mod pace;
 mod personal;
 pub mod repository;
 mod rulings;
@@ -25,7 +26,7 @@ mod watch;
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -42,6 +43,7 @@ use crate::wait::readable;
 use covers::Covers;
 use git::Git;
 use host_files::HostFiles;
+use pace::{PAUSE, Pace};
 use secrets::Secrets;
 use site::Site;
 use state::State;
@@ -88,6 +90,8 @@ pub enum Ruling {
 
 pub struct Guard {
     inner: Mutex<Inner>,
+    /// Ends the watcher's pause.
+    claimed: Condvar,
     roots: Vec<PathBuf>,
     /// An eventfd that tells the watcher's thread of another inotify instance, or of none.
     bell: OwnedFd,
@@ -129,6 +133,7 @@ impl Guard {
         };
         let guard = Arc::new(Self {
             inner: Mutex::new(Inner { state, present: 0, foreground: 0, written_at: None, failure: None }),
+            claimed: Condvar::new(),
             roots,
             bell: eventfd(0, EventfdFlags::CLOEXEC)?,
         });
@@ -243,20 +248,27 @@ impl Guard {
         let ruling = if is_guarded { self.with(|inner| decide(&mut inner.state))? } else { Ruling::Proceed };
         // Every shell opens these two.
         if matches!(ruling, Ruling::Proceed) && paths[0] != "/dev/null" && paths[0] != "/dev/tty" {
-            self.lock().written_at = Some(Instant::now());
+            let mut inner = self.lock();
+            inner.written_at = Some(Instant::now());
+            if inner.state.secrets.has_claims() {
+                self.claimed.notify_one();
+            }
         }
         Ok(ruling)
     }
 
     fn watch(&self) -> Result<()> {
         let mut walk_at = Instant::now() + BLIND_INTERVAL;
+        let mut pace = Pace::default();
         loop {
+            let asleep_since = Instant::now();
             let inotify = self.lock().state.site.watch.inotify.clone();
             if let [_, true] =
                 readable([inotify.as_deref(), Some(&self.bell)].map(|fd| fd.map(AsFd::as_fd)), Some(walk_at))?
             {
                 rustix::io::read(&self.bell, &mut [0; 8])?;
             }
+            let is_streaming = pace.is_streaming(asleep_since, Instant::now());
             let is_due = walk_at <= Instant::now();
             self.with(|Inner { state, present, .. }| match is_due {
                 true if *present > 0 => state.catch_up(&mut |_| {}),
@@ -266,6 +278,10 @@ impl Guard {
             })?;
             if is_due {
                 walk_at = Instant::now() + BLIND_INTERVAL;
+            }
+            if is_streaming {
+                // Until a claim is seen to end, what the host writes there would pass for the agent's.
+                drop(self.claimed.wait_timeout_while(self.lock(), PAUSE, |inner| !inner.state.secrets.has_claims()));
             }
         }
     }
