@@ -55,6 +55,7 @@ fn large_input_and_output_arrive_whole() {
     lab.outside("head -c 20M /dev/urandom > $TOP/in").ok();
     lab.outside("$PALISADE run -c cat < $TOP/in | cmp - $TOP/in").ok();
     lab.outside("cat $TOP/in | $PALISADE run -c 'cat /dev/stdin' > $TOP/out; cmp $TOP/in $TOP/out").ok();
+    lab.outside("$PALISADE run -c cat < $TOP/in >> $TOP/out; cat $TOP/in $TOP/in | cmp - $TOP/out").ok();
 }
 
 #[test]
@@ -70,6 +71,7 @@ fn input_that_the_command_does_not_read_is_left_for_the_next_reader() {
 fn a_closed_reader_ends_the_command_with_sigpipe() {
     let script = "$PALISADE run --timeout 30 -c yes | head -1; echo ${PIPESTATUS[0]}";
     assert_eq!(Lab::new().outside(script).ok(), "y\n141\n");
+    assert_eq!(Lab::new().outside(&script.replace("head -1", "head -c 8M | wc -c")).ok(), "8388608\n141\n");
 }
 
 #[test]

@@ -7,12 +7,16 @@ use std::thread::{self, JoinHandle};
 use anyhow::{Context, Result};
 use palisade_protocol::Stream;
 use rustix::event::PollFlags;
+use rustix::fs::FileType;
 use rustix::io::{Errno, ioctl_fionbio, ioctl_fionread};
+use rustix::pipe::{SpliceFlags, fcntl_setpipe_size, splice};
 use rustix::stdio::{stderr, stdout};
 
 use super::wait;
 
 const CHUNK: usize = 64 << 10;
+/// After this much, output is taken for bulk, and its pipe is given this size.
+const BULK: usize = 256 << 10;
 
 #[derive(Default)]
 pub struct Outputs {
@@ -67,18 +71,33 @@ impl Outputs {
 
 /// When the destination closes so does the pipe, and the command gets SIGPIPE as it would outside.
 fn copy(mut pipe: PipeReader, destination: BorrowedFd, ended: Option<&PipeReader>) -> io::Result<Option<PipeReader>> {
-    let mut bytes = Vec::new();
+    let (mut bytes, mut copied, mut is_bulk) = (Vec::new(), 0, false);
     loop {
         let has_ended = match ended {
             Some(ended) => wait([(pipe.as_fd(), PollFlags::IN), (ended.as_fd(), PollFlags::IN)])?[1],
             None => true,
         };
+        if is_bulk && !has_ended && ioctl_fionread(&pipe)? as usize >= CHUNK / 2 {
+            // Whatever stops this stops the plain write too, which knows what to make of it.
+            match splice(&pipe, None, destination, None, BULK, SpliceFlags::NONBLOCK) {
+                Ok(_) => continue,
+                Err(Errno::AGAIN) if wait([(destination, PollFlags::OUT)]).is_ok() => continue,
+                Err(_) => is_bulk = false,
+            }
+        }
         // The last read takes all that is there and no more, for a background job may never stop.
         bytes.resize(if has_ended { ioctl_fionread(&pipe)?.max(1) as usize } else { CHUNK }, 0);
         match pipe.read(&mut bytes) {
             Ok(0) => return Ok(None),
             Ok(count) => match write_all(destination, &bytes[..count]) {
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(None),
+                Ok(()) if copied < BULK => {
+                    copied += count;
+                    is_bulk = copied >= BULK && suits_splice(destination);
+                    if is_bulk {
+                        let _ = fcntl_setpipe_size(&pipe, BULK);
+                    }
+                }
                 written => written?,
             },
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
@@ -88,6 +107,12 @@ fn copy(mut pipe: PipeReader, destination: BorrowedFd, ended: Option<&PipeReader
             return Ok(Some(pipe));
         }
     }
+}
+
+/// Only a pipe does: a splice into a file can overwrite what another writer adds meanwhile. Small
+/// writes are never spliced, as each would take a whole slot there.
+fn suits_splice(destination: BorrowedFd) -> bool {
+    rustix::fs::fstat(destination).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_fifo())
 }
 
 /// Our descriptor may be shared with a parent, such as Node, that made it non-blocking.
