@@ -12,13 +12,16 @@ from compat.suite.projects import Layout
 from .table import Row, compared
 
 # The cases that build a project and run its tests. The others mostly sleep, or are over at once.
-PROJECTS = ("c", "rust", "python", "npm", "go", "java", "palisade")
+# Each has the runs that it gets on each side.
+USUAL = {"c": 2, "rust": 3, "python": 3, "npm": 5, "java": 5}
+# These take minutes a run, so only --case brings them in.
+PROJECTS = USUAL | {"go": 1, "palisade": 1}
 
 
-def measure(case: Case, layout: Layout, binary: Path, user: User, rounds: int) -> Iterator[Row]:
+def measure(case: Case, layout: Layout, binary: Path, user: User, rounds: int | None) -> Iterator[Row]:
     times: dict[runner.Side, list[float]] = {"inside": [], "outside": []}
     order = list(times)
-    for _ in range(rounds):
+    for _ in range(rounds or PROJECTS[case.name]):
         for side in order:
             run = runner.run(case, layout, side, binary, user)
             if failed := [step.name for step in case.steps if run.results[step.name] != "pass"]:

@@ -1,12 +1,15 @@
-"""What a command, a session and an exec cost in an empty workdir."""
+"""What a command, a session and an exec cost in a small workdir."""
 
+import json
 import statistics
 from collections.abc import Iterator
 
+from compat.suite.host import REPOSITORY
 from compat.suite.lab import Lab
 
-from .table import Row, compared, duration
+from .table import Row, charted, compared, duration
 from .timing import Command, cold, interleave, native, warm
+from .trees import plant
 
 
 def bubblewrap(lab: Lab) -> Command:
@@ -16,8 +19,16 @@ def bubblewrap(lab: Lab) -> Command:
 
 def warm_command(lab: Lab) -> Iterator[Row]:
     ours, bare, wrapped = interleave(lab, warm(lab, lab.work), native("true"), bubblewrap(lab), rounds=30, runs=10)
+    series = {"Palisade, warm": ours, "bash, no sandbox": bare, "bubblewrap, no policy": wrapped}
+    yield charted(compared("Warm `palisade run -c true`", ours, "bubblewrap", wrapped, 0.6), series)
     yield compared("Warm `palisade run -c true`", ours, "bash", bare)
-    yield compared("Warm `palisade run -c true`", ours, "bubblewrap", wrapped, 1)
+
+
+def open_connection(lab: Lab) -> Iterator[Row]:
+    source = (REPOSITORY / "bench/probes/connection.py").read_text()
+    ours, bare = json.loads(lab.call("python3", "-c", source, lab.socket, "500"))
+    row = compared("A command over an open connection", ours, "bash", bare, 1.4)
+    yield charted(row, {"Palisade, open connection": ours})
 
 
 def audit_share(lab: Lab, records: float) -> Row:
@@ -29,11 +40,15 @@ def audit_share(lab: Lab, records: float) -> Row:
 
 
 def new_session(lab: Lab) -> Iterator[Row]:
-    ours, wrapped = interleave(lab, cold(lab, lab.work), bubblewrap(lab), rounds=10, runs=4)
-    yield compared("First command of a new session", ours, "bubblewrap", wrapped)
+    project = plant(lab, 100, 0)
+    commit = "git init -q && git add . && git -c user.name=Test -c user.email=test@example.com commit -qm Sources"
+    lab.call("bash", "-c", commit, cwd=project)
+    ours, wrapped = interleave(lab, cold(lab, project), bubblewrap(lab), rounds=10, runs=4)
+    row = compared("First command of a new session", ours, "bubblewrap", wrapped, 4)
+    yield charted(row, {"Palisade, new session": ours})
 
 
 def execs(lab: Lab) -> Iterator[Row]:
     loop = "for _ in {1..1000}; do /bin/true || exit; done"
-    ours, bare = interleave(lab, warm(lab, lab.work, loop), native(loop), rounds=6, runs=2)
+    ours, bare = interleave(lab, warm(lab, lab.work, loop), native(loop), rounds=4, runs=2)
     yield compared("1,000 execs in a loop", ours, "native", bare, 1.3)

@@ -1,8 +1,8 @@
 """Samples, targets and the Markdown table that shows them."""
 
 import statistics
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 # In seconds.
 Samples = Sequence[float]
@@ -19,6 +19,8 @@ class Row:
     target: str = ""
     # None where there is no target.
     is_met: bool | None = None
+    # What it adds to the chart, by label.
+    series: Mapping[str, Samples] = field(default_factory=dict)
 
     def __str__(self) -> str:
         result = {True: "met", False: "missed", None: ""}[self.is_met]
@@ -33,12 +35,20 @@ def duration(seconds: float) -> str:
     return f"{seconds:.3g} s" if seconds < 100 else f"{seconds:.0f} s"
 
 
-def spread(samples: Samples) -> str:
+def megabytes(size: float) -> str:
+    return f"{size / 1e6:.3g} MB"
+
+
+def spread(samples: Samples, show: Callable[[float], str] = duration) -> str:
     """From the first quartile to the third."""
     if len(samples) < 2:
         return ""
     low, _, high = statistics.quantiles(samples, method="inclusive")
-    return f"{duration(low)} to {duration(high)}"
+    return f"{show(low)} to {show(high)}"
+
+
+def charted(row: Row, series: Mapping[str, Samples]) -> Row:
+    return replace(row, series=series)
 
 
 def alone(measure: str, samples: Samples) -> Row:
@@ -50,4 +60,6 @@ def compared(measure: str, ours: Samples, rival: str, theirs: Samples, limit: fl
     median, base = statistics.median(ours), statistics.median(theirs)
     against = f"{rival}: {duration(base)}" + (f" ({spread(theirs)})" if len(theirs) > 1 else "")
     target, is_met = ("", None) if limit is None else (f"under {limit:g}", median < limit * base)
-    return Row(measure, duration(median), spread(ours), against, f"{median / base:.2f}", target, is_met)
+    ratio = median / base
+    shown = f"{ratio:.2f}" if ratio >= 0.1 else f"{ratio:.3f}"
+    return Row(measure, duration(median), spread(ours), against, shown, target, is_met)

@@ -11,10 +11,10 @@ from .table import Row, compared
 from .timing import Command, cold, interleave, native, warm
 
 
-def plant(lab: Lab, files: int, secrets: int) -> Path:
+def plant(lab: Lab, files: int, secrets: int, lines: int = 40) -> Path:
     tree = lab.home / "tree"
     source = (REPOSITORY / "bench/probes/plant.py").read_text()
-    lab.call("python3", "-c", source, tree, str(files), str(secrets))
+    lab.call("python3", "-c", source, tree, str(files), str(secrets), str(lines))
     # Or the kernel would write it out in the middle of a measurement.
     lab.call("sync", "--file-system", tree)
     return tree
@@ -23,14 +23,18 @@ def plant(lab: Lab, files: int, secrets: int) -> Path:
 def plain(lab: Lab) -> Iterator[Row]:
     tree, name = plant(lab, 100_000, 0), "100,000 files"
     search = 'test "$(grep -r NEEDLE .)"'
-    ours, bare = interleave(lab, warm(lab, tree, search), native(search), rounds=6, runs=2, cwd=tree)
+    ours, bare = interleave(lab, warm(lab, tree, search), native(search), rounds=4, runs=2, cwd=tree)
     yield compared(f"`grep -r`, {name}", ours, "native", bare, 1.05)
     yield warm_command(lab, tree, name, 1.1)
-    yield from opening(lab, tree, name, 2, rounds=6)
+    yield from opening(lab, tree, name, 2, rounds=4)
+
+
+def million(lab: Lab) -> Iterator[Row]:
+    yield warm_command(lab, plant(lab, 1_000_000, 0, lines=0), "1,000,000 files", 1.1)
 
 
 def with_secrets(lab: Lab) -> Iterator[Row]:
-    tree, name = plant(lab, 300_000, 2_000), "300,000 files with 2,000 secrets"
+    tree, name = plant(lab, 300_000, 2_000, lines=0), "300,000 files with 2,000 secrets"
     count = "find . -name '.e*' -print0 | xargs -0 grep -sl CANARY | wc -l"
     counts = [int(lab.call(*side.argv, cwd=tree).split()[0]) for side in (native(count), warm(lab, tree, count))]
     if counts != [2_000, 0]:
