@@ -25,12 +25,12 @@ class User:
     gid: int
 
 
-def isolate() -> User:
+def isolate(first_uid: int = 60500) -> User:
     """Leaves this process and all that it starts with loopback alone. There is no way back."""
     uid, gid = os.geteuid(), os.getegid()
     if uid == 0:
         unshare(CLONE_NEWNET | CLONE_NEWNS)
-        user = invent_user()
+        user = invent_user(first_uid)
     else:
         user = User(pwd.getpwuid(uid).pw_name, uid, gid)
         unshare(CLONE_NEWNET | CLONE_NEWUSER)
@@ -46,13 +46,13 @@ def unshare(flags: int) -> None:
         raise Failure(f"cannot make a network namespace: {os.strerror(ctypes.get_errno())}")
 
 
-def invent_user() -> User:
+def invent_user(first_uid: int) -> User:
     """Adds an account that only this mount namespace sees, because initdb and others need a name.
 
     `nobody` would not do: in a user namespace, every other user's files appear to be its own.
     """
     taken = {entry.pw_uid for entry in pwd.getpwall()} | {entry.gr_gid for entry in grp.getgrall()}
-    number = next(number for number in range(60500, 61000) if number not in taken)
+    number = next(number for number in range(first_uid, 61000) if number not in taken)
     call("mount", "--make-rprivate", "/")
     entries = {"/etc/passwd": f"{NAME}:x:{number}:{number}:{NAME}:/tmp:/bin/bash", "/etc/group": f"{NAME}:x:{number}:"}
     for table, entry in entries.items():

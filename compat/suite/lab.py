@@ -87,16 +87,17 @@ class Lab:
         return output
 
     @contextlib.contextmanager
-    def daemon(self) -> Iterator[None]:
-        log = self.top / "daemon.log"
-        with log.open("wb") as output, self.start([self.palisade, "daemon"], cwd=self.top, stdout=output) as daemon:
+    def daemon(self, *wrapper: str) -> Iterator[subprocess.Popen[bytes]]:
+        """`wrapper` is a command that ends by executing its arguments."""
+        log, argv = self.top / "daemon.log", [*wrapper, str(self.palisade), "daemon"]
+        with log.open("wb") as output, self.start(argv, cwd=self.top, stdout=output) as daemon:
             deadline = time.monotonic() + 30
             while not self.is_answering():
                 if daemon.poll() is not None or time.monotonic() > deadline:
                     raise Failure(f"the daemon did not start:\n{log.read_text()}")
                 time.sleep(0.02)
             try:
-                yield
+                yield daemon
             finally:
                 daemon.terminate()
                 with contextlib.suppress(subprocess.TimeoutExpired):

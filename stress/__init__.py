@@ -1,0 +1,1 @@
+"""Load and faults. See docs/architecture.md."""

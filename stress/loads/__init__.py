@@ -1,0 +1,1 @@
+"""What stress/run does, a file for each load."""

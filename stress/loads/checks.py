@@ -1,0 +1,28 @@
+"""What must hold."""
+
+import time
+from collections.abc import Callable
+
+from compat.suite.host import Failure
+from compat.suite.lab import Lab
+
+PATIENCE = 60
+
+
+def expect(condition: object, what: str, found: object = "") -> None:
+    if not condition:
+        raise Failure(f"expected {what}" + (f", but found {found!r:.2000}" if found != "" else ""))
+
+
+def eventually(what: str, condition: Callable[[], object], found: Callable[[], object] = str) -> None:
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        if time.monotonic() > deadline:
+            expect(False, what, found())
+        time.sleep(0.005)
+
+
+def expect_stored_data_opens(lab: Lab) -> None:
+    lab.call(lab.palisade, "audit", "verify")
+    history = lab.call(lab.palisade, "policy", "history")
+    expect("palisade:" not in history, "a whole policy history", history)

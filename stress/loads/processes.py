@@ -1,0 +1,81 @@
+"""The processes that this run has started, and what they hold. No other is looked at or signalled."""
+
+import contextlib
+import ctypes
+import os
+import select
+import signal
+from collections.abc import Iterable
+from pathlib import Path
+
+from .checks import PATIENCE, eventually, expect
+
+PR_SET_CHILD_SUBREAPER = 36
+
+
+def adopt_orphans() -> None:
+    """From now on, a process that loses its parent becomes our child, where it can be found."""
+    expect(ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0, "to become a subreaper")
+
+
+def read(pid: int, name: str) -> str:
+    """Empty if the process has gone."""
+    try:
+        return Path(f"/proc/{pid}/{name}").read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return ""
+
+
+def entries(pid: int, name: str) -> list[str]:
+    try:
+        return os.listdir(f"/proc/{pid}/{name}")
+    except (FileNotFoundError, ProcessLookupError):
+        return []
+
+
+def children(pid: int) -> list[int]:
+    return [int(child) for task in entries(pid, "task") for child in read(pid, f"task/{task}/children").split()]
+
+
+def descendants(pid: int) -> list[int]:
+    return [found for child in children(pid) for found in (child, *descendants(child))]
+
+
+def command_lines(pids: Iterable[int]) -> list[str]:
+    return [read(pid, "cmdline").replace("\0", " ") for pid in pids]
+
+
+def kibibytes(pid: int, key: str) -> int:
+    lines = read(pid, "smaps_rollup").splitlines()
+    return sum(int(line.split()[1]) for line in lines if line.startswith(f"{key}:"))
+
+
+def inotify_instances(pid: int) -> int:
+    count = 0
+    for number in entries(pid, "fd"):
+        with contextlib.suppress(FileNotFoundError):
+            count += os.readlink(f"/proc/{pid}/fd/{number}") == "anon_inode:inotify"
+    return count
+
+
+def kill(pid: int) -> None:
+    """Returns once it has ended."""
+    with contextlib.suppress(ProcessLookupError), open(os.pidfd_open(pid), "rb", buffering=0) as process:
+        signal.pidfd_send_signal(process.fileno(), signal.SIGKILL)
+        select.select([process], [], [], PATIENCE)
+
+
+def orphans(daemon: int | None = None) -> list[int]:
+    """Our children but for `daemon`, having reaped those that have ended."""
+    return [pid for pid in children(os.getpid()) if pid != daemon and os.waitpid(pid, os.WNOHANG)[0] == 0]
+
+
+def expect_no_orphan(daemon: int | None = None) -> None:
+    eventually("no process to outlive its parent", lambda: not orphans(daemon), lambda: command_lines(orphans(daemon)))
+
+
+def end_all() -> None:
+    """For after a failure."""
+    while left := orphans():
+        for pid in left:
+            kill(pid)
