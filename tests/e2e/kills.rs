@@ -66,6 +66,19 @@ fn a_session_closes_while_its_script_waits_for_approval() {
     assert!(!lab.exists("ran"));
 }
 
+#[test]
+fn a_command_that_comes_while_its_session_is_ending_gets_a_new_one() {
+    let lab = Lab::new();
+    // Removing these keeps the supervisor from exiting at once.
+    lab.run("cd /tmp; mkdir d{1..2000}").ok();
+    let supervisor = lab.status()["sessions"][0]["pid"].as_u64().unwrap() as u32;
+    let init = children(supervisor)[0];
+    signal(init, Signal::KILL);
+    eventually("init ends", || !is_alive(init));
+    lab.run("echo once >> ran").ok();
+    assert_eq!(lab.read("ran"), "once\n");
+}
+
 fn kill_at_each_stage(lab: &Lab, victim: Victim) {
     for stage in [Stage::Idle, Stage::Running, Stage::Job, Stage::ExecWaits, Stage::ScriptWaits, Stage::Reloading] {
         kill_at(lab, victim, stage);

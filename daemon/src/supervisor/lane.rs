@@ -1,6 +1,7 @@
 //! A thread that carries out one order after another for the daemon.
 
 use std::io;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -11,12 +12,18 @@ use super::running::TIME_TO_END;
 use super::session::Session;
 use super::{command, explain, hints, store};
 use crate::messages::Order;
+use crate::wait::readable;
 
 pub fn serve(session: &Arc<Session>, mut daemon: Channel) -> io::Result<()> {
     let mut spare = None;
     loop {
-        let order = daemon.receive()?;
+        // A session that is closing leaves the order unread, which tells the daemon that nothing ran.
+        let early = daemon.buffered()?;
+        if early.is_none() {
+            readable([Some(daemon.as_fd())], None)?;
+        }
         let _busy = session.busy.read();
+        let order = early.map_or_else(|| daemon.receive(), Ok)?;
         if let Some(answer) = obey(session, &mut daemon, &mut spare, order).transpose() {
             daemon.send(&answer.unwrap_or_else(|error| Response::Error(store::explain(error))), &[])?;
         }

@@ -175,8 +175,8 @@ impl Session {
     pub fn close(&self) {
         self.jail.destroy();
         self.guard.finish();
-        // With the jail dead, each running command soon has its answer.
-        drop(self.busy.write());
+        // With the jail dead, each running command soon has its answer. No lane takes another order.
+        std::mem::forget(self.busy.write());
         self.store.remove_scratch();
     }
 
