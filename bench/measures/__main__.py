@@ -11,7 +11,7 @@ from compat.suite.cases import CASES
 from compat.suite.isolation import isolate
 from compat.suite.lab import Lab, scratch_lab
 
-from . import builds, cargo, commands, memory, peers, race, report, trees
+from . import builds, cargo, commands, hooks, memory, peers, race, report, trees
 from .table import Row
 
 IN_A_LAB: dict[str, Callable[[Lab], Iterator[Row]]] = {
@@ -19,6 +19,7 @@ IN_A_LAB: dict[str, Callable[[Lab], Iterator[Row]]] = {
     "connection": commands.open_connection,
     "session": commands.new_session,
     "execs": commands.execs,
+    "hook": hooks.measure,
     "output": memory.output,
     "idle": memory.idle,
     "tree": trees.plain,

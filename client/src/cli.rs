@@ -57,6 +57,12 @@ pub enum Command {
     /// Write, check, show and roll back the policy
     #[command(subcommand)]
     Policy(crate::policy::Action),
+    /// Put an agent program behind Palisade, by editing its settings
+    Setup(crate::setup::SetupArgs),
+    /// Judge one tool call of an agent program, which runs this after `setup`
+    Hook(crate::hook::HookArgs),
+    #[command(name = crate::hook::RUNNER, hide = true)]
+    HookRun(crate::hook::RunnerArgs),
     /// List sessions and their background jobs
     Sessions {
         #[command(subcommand)]

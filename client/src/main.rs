@@ -9,12 +9,14 @@ mod control;
 mod daemon;
 mod doctor;
 mod explain;
+mod hook;
 mod manual;
 mod paths;
 mod policy;
 mod print;
 mod run;
 mod sessions;
+mod setup;
 mod watch;
 
 use std::process::ExitCode;
@@ -51,6 +53,9 @@ fn dispatch(Cli { locations, json, command }: Cli) -> Result<i32> {
         Command::Doctor => doctor::main(&locations, json),
         Command::Explain(args) => explain::main(&locations, args, json).map(|()| 0),
         Command::Policy(action) => policy::main(&locations, action, json),
+        Command::Setup(args) => setup::main(&locations, args, json).map(|()| 0),
+        Command::Hook(args) => Ok(hook::main(&locations, args)),
+        Command::HookRun(args) => hook::run(args),
         Command::Sessions { action } => sessions::main(&locations, action, json).map(|()| 0),
         Command::Approvals => approvals::list(&locations, json).map(|()| 0),
         Command::Approve(args) => approvals::approve(&locations, args, json).map(|()| 0),

@@ -75,10 +75,15 @@ pub fn directories(named: Option<&Path>) -> Result<(PathBuf, PathBuf)> {
         return Ok((workdir, cwd));
     }
     let cwd = cwd.context("cannot find the current directory; name one with --workdir")?;
+    Ok((workdir_of(&cwd), cwd))
+}
+
+/// The git work tree around `cwd`, else `cwd` itself.
+pub fn workdir_of(cwd: &Path) -> PathBuf {
     // A home under git, as for dotfiles, is not the project.
     let home = home().ok().and_then(|home| home.canonicalize().ok()).unwrap_or_else(|| "/".into());
     let top = cwd.ancestors().take_while(|above| !home.starts_with(above)).find(|above| is_work_tree(above));
-    Ok((top.unwrap_or(&cwd).to_owned(), cwd))
+    top.unwrap_or(cwd).to_owned()
 }
 
 fn is_work_tree(directory: &Path) -> bool {

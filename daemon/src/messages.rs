@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use palisade_network::Upstream;
 use palisade_policy::{Finding, Profile, Source};
-use palisade_protocol::{Bytes, Explain, Failure, Question, Run, Size};
+use palisade_protocol::{Access, Bytes, Explain, Failure, Question, Run, Size};
 use serde::{Deserialize, Serialize};
 
 pub const SESSION_ENDED: &str = "the session ended while the command ran: it was closed, or the policy changed its jail; check what it did, then run it again";
@@ -109,6 +109,7 @@ pub enum Order {
     Signal(i32),
     Resize(Size),
     Explain(Box<Explain>),
+    Access(Box<Access>),
     /// An error says that the jail does not fit them.
     Terms(Box<Terms>),
     /// Gives back the inotify instance. An error says that something is running.

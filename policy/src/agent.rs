@@ -152,6 +152,11 @@ impl Agent {
         Check::new(self, place, Some(exec.facts)).argv(&argv).verdict()
     }
 
+    /// Judges a tool that uses one file and runs no command, by the rules about paths.
+    pub fn check_file(&self, access: crate::FileAccess, path: &Path, place: &Place) -> Verdict {
+        Check::new(self, place, None).file(access, path.as_os_str().as_encoded_bytes()).verdict()
+    }
+
     /// Whether a binary of this name acts as the program that its `argv[0]` names, as `busybox`
     /// does. Reached under another name, it must not also be checked under this one: the first
     /// argument of `ls dd` would be taken for the applet.

@@ -3,6 +3,7 @@
 //! `PALISADE_TEST_BINARY` names another copy of the binary. With `PALISADE_TEST_CLIENT=UID`, run
 //! as root, every test is that user and talks to a root daemon.
 
+mod hooked;
 mod lab;
 #[allow(dead_code)]
 #[path = "../../daemon/network/tests/relay/servers.rs"]
@@ -18,6 +19,8 @@ mod explaining;
 mod full_disk;
 mod gate;
 mod git;
+mod hook_files;
+mod hook_shell;
 mod host_files;
 mod kills;
 mod leftovers;
@@ -34,6 +37,7 @@ mod protocol;
 mod refusals;
 mod secrets;
 mod sessions;
+mod setup;
 mod stalls;
 mod streams;
 mod terminals;

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod access;
 mod bytes;
 mod channel;
 mod explain;
@@ -10,6 +11,7 @@ mod request;
 mod response;
 mod text;
 
+pub use access::{Access, Clearance, Use};
 pub use bytes::Bytes;
 pub use channel::{Channel, Inbox, encode, send_some};
 pub use explain::{Explain, Explanation, PathReport};

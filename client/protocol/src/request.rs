@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AuditQuery, Bytes, ErrorCode, Explain, Failure, VERSION};
+use crate::{Access, AuditQuery, Bytes, ErrorCode, Explain, Failure, VERSION};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "op", rename_all = "kebab-case")]
@@ -22,6 +22,7 @@ pub enum Request {
     /// Resizes the running command's terminal.
     Resize(Size),
     Explain(Box<Explain>),
+    Access(Box<Access>),
     Status,
     Sessions,
     /// Ends a session or a job.
@@ -79,6 +80,9 @@ pub struct Run {
     pub argv: Option<Vec<Bytes>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cwd: Option<Bytes>,
+    /// Has the result's `cwd` say where the script ended.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub follow_cd: bool,
     /// Seconds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timeout: Option<f64>,

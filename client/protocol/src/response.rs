@@ -6,7 +6,7 @@ use std::path::Path;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
-use crate::{Approval, AuditPage, AuditVerdict, Bytes, Explanation, RefusedHost};
+use crate::{Approval, AuditPage, AuditVerdict, Bytes, Clearance, Explanation, RefusedHost};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "kebab-case")]
@@ -23,6 +23,7 @@ pub enum Response {
     Blocked(Blocked),
     Result(Box<Outcome>),
     Explanation(Box<Explanation>),
+    Clearance(Clearance),
     Status(Status),
     Sessions {
         sessions: Vec<SessionInfo>,

@@ -8,7 +8,7 @@ mod edit;
 mod history;
 mod init;
 mod rollback;
-mod save;
+pub mod save;
 mod show;
 mod url;
 

@@ -51,7 +51,7 @@ pub fn replace(files: &[Source]) -> Result<()> {
 }
 
 /// The new text beside the file that any link leads to, with that file's owner and mode.
-fn draft(file: &Source) -> io::Result<(NamedTempFile, PathBuf)> {
+pub fn draft(file: &Source) -> io::Result<(NamedTempFile, PathBuf)> {
     let (target, old) = match fs::canonicalize(&file.name) {
         Ok(target) => (target.clone(), Some(fs::metadata(target)?)),
         Err(error) if error.kind() == ErrorKind::NotFound => (PathBuf::from(&file.name), None),

@@ -26,6 +26,14 @@ use words::Words;
 pub fn main(locations: &Locations, args: RunArgs, json: bool) -> Result<i32> {
     let RunArgs { command, session, timeout, tty } = args;
     let (target, cwd) = connect::target(locations, session)?;
+    let argv = command.script.is_none().then(|| command.argv.into_iter().map(Into::into).collect());
+    let run =
+        Run { target, argv, script: command.script.map(Into::into), cwd: Some(cwd.into()), timeout, ..Run::default() };
+    Ok(attend(locations, run, tty, json)?.exit_code)
+}
+
+/// Runs a command with this process's streams, umask and signals.
+pub fn attend(locations: &Locations, run: Run, tty: bool, json: bool) -> Result<Box<Outcome>> {
     // Before any thread starts, so that all of them have these signals blocked.
     let mut signals = Signals::catch()?;
 
@@ -34,17 +42,7 @@ pub fn main(locations: &Locations, args: RunArgs, json: bool) -> Result<i32> {
     let input = Input::start(&mut ends)?;
     let mut outputs = if json { Outputs::default() } else { Outputs::new(&mut ends)? };
     let (attach, fds): (Vec<Stream>, Vec<BorrowedFd>) = ends.iter().map(|(stream, fd)| (*stream, fd.as_fd())).unzip();
-    let request = Request::Run(Box::new(Run {
-        target,
-        argv: command.script.is_none().then(|| command.argv.into_iter().map(Into::into).collect()),
-        script: command.script.map(Into::into),
-        cwd: Some(cwd.into()),
-        timeout,
-        umask: Some(umask()),
-        tty: tty.then(terminal::size),
-        stdin: None,
-        attach,
-    }));
+    let request = Request::Run(Box::new(Run { umask: Some(umask()), tty: tty.then(terminal::size), attach, ..run }));
 
     let mut words = Words::new(ends.iter().find(|(stream, _)| *stream == Stream::Stderr).map(|(_, pipe)| pipe.as_fd()));
     let ended = connect::retrying(|| {
@@ -72,7 +70,7 @@ pub fn main(locations: &Locations, args: RunArgs, json: bool) -> Result<i32> {
         print::json(&outcome)?;
     }
     signals.share_fate(outcome.signal);
-    Ok(outcome.exit_code)
+    Ok(outcome)
 }
 
 fn umask() -> u32 {

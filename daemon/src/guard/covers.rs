@@ -25,11 +25,13 @@ pub struct Covers {
     pub tree: Tree,
     /// The paths whose parents must stay where they are.
     held: BTreeSet<PathBuf>,
+    /// Every directory that was ever closed.
+    pub closed: BTreeSet<PathBuf>,
 }
 
 impl Covers {
     pub fn new(jail: Arc<Jail>, tree: Tree) -> Self {
-        Self { jail, tree, held: BTreeSet::new() }
+        Self { jail, tree, held: BTreeSet::new(), closed: BTreeSet::new() }
     }
 
     /// Makes a file impossible to open.
@@ -41,6 +43,7 @@ impl Covers {
 
     /// Makes a directory impossible to enter.
     pub fn close(&mut self, path: &Path) -> Result<()> {
+        self.closed.insert(path.into());
         let Some(target) = self.exposed(path).filter(is_directory) else { return Ok(()) };
         tolerant(path, self.jail.inside(move || mounts::attach(mounts::closed_directory()?, target)))
     }

@@ -23,6 +23,14 @@ pub fn unchangeable(path: String, is_secret: bool) -> Finding {
     }
 }
 
+pub fn needs_the_jail(path: String, is_secret: bool) -> Finding {
+    let reason = match is_secret {
+        true => "A file of this name that is written outside the jail is taken for the user's secret, and hidden.",
+        false => "Git on the host trusts such a file, so only the jail, which is watched, may write it.",
+    };
+    finding(is_secret, path, reason, "Write it with git or another shell command.")
+}
+
 pub fn immovable(directory: String, held: String, is_secret: bool) -> Finding {
     let reason = format!("It holds {held}, which the jail cannot move.");
     finding(is_secret, directory, reason, "Move the other files in it one by one, or ask the user to move it.")

@@ -19,7 +19,8 @@ use super::{Site, below};
 use crate::paths;
 
 /// A change to one of these can make a directory a git directory, or change what it runs.
-const GIT_NAMES: &[&str] = &["HEAD", "objects", "refs", "worktrees", "commondir", "config", "config.worktree", "hooks"];
+pub const GIT_NAMES: &[&str] =
+    &["HEAD", "objects", "refs", "worktrees", "commondir", "config", "config.worktree", "hooks"];
 /// From `githooks(5)`, for a core.hooksPath that is the work tree itself.
 #[rustfmt::skip]
 const HOOKS: &[&str] = &[
@@ -136,6 +137,11 @@ impl HostFiles {
     /// The frozen path that `path` is, or lies in.
     pub fn frozen_at<'a>(&self, path: &'a Path) -> Option<&'a Path> {
         path.ancestors().find(|above| self.frozen.contains(*above))
+    }
+
+    /// Whether a git config or a `.git` file names `path`, which need not exist.
+    pub fn is_named(&self, path: &Path) -> bool {
+        self.named.contains_key(path) || self.linked.contains_key(path)
     }
 
     fn dot_git(&mut self, site: &mut Site, path: &Path) -> Result<()> {

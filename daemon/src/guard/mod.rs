@@ -13,6 +13,7 @@ mod git;
 mod git_view;
 mod host_files;
 mod ledger;
+mod outside;
 mod pace;
 mod personal;
 pub mod repository;

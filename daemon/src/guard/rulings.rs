@@ -60,7 +60,7 @@ impl State {
     }
 
     /// Why the mounts will not let `path` be changed, if they will not.
-    fn obstacle(&self, path: &Path) -> Option<Finding> {
+    pub fn obstacle(&self, path: &Path) -> Option<Finding> {
         let is_secret = self.secrets.hidden.contains_key(path);
         let is_guarded =
             is_secret || self.host_files.configs.is_mounted(path) || self.host_files.frozen_at(path).is_some();

@@ -46,6 +46,9 @@ impl Connection {
                 Request::Explain(explain) => {
                     self.in_session(&explain.target.clone(), &Order::Explain(explain), &[], |_| Ok(())).await?
                 }
+                Request::Access(access) => {
+                    self.in_session(&access.target.clone(), &Order::Access(access), &[], |_| Ok(())).await?
+                }
                 Request::Detach { count } => self.detach(count).await?,
                 Request::Status => Response::Status(daemon.status(&caller)),
                 Request::Sessions => Response::Sessions { sessions: daemon.list_sessions(&caller).await },

@@ -93,7 +93,9 @@ impl Command<'_> {
         env.insert("PWD".into(), cwd.as_path().into());
         let mut terminal = run.tty.map(|size| Terminal::open(&session.jail, size, &mut ends)).transpose()?;
         let summary = cleared.summary();
-        let (argv, script) = cleared.into_parts(session.carried.as_ref().map(|_| &*outcome.id))?;
+        let followed = run.follow_cd.then(Default::default);
+        let carried = session.carried.as_ref().or(followed.as_ref());
+        let (argv, script) = cleared.into_parts(carried.map(|_| &*outcome.id))?;
         ends.extend(script.map(|file| (3, file)));
         let launch = Launch {
             argv,
@@ -128,7 +130,7 @@ impl Command<'_> {
         session.incidents.since(&mut family.incidents).into_iter().try_for_each(|incident| report.tell(incident))?;
         hints::explain_failure(session, &family.gate, outcome.exit_code, report)?;
         std::mem::take(&mut lock(&session.network).state.notes).into_iter().try_for_each(|note| report.note(note))?;
-        if let Some(mut carried) = session.carried.as_ref().map(lock) {
+        if let Some(mut carried) = carried.map(lock) {
             carried.update(&session.store.scratch.join("carry"), &outcome.id, &env, cwd);
             outcome.cwd = carried.cwd.as_ref().unwrap_or(cwd).to_string_lossy().into_owned();
         }

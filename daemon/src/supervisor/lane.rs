@@ -10,7 +10,7 @@ use palisade_protocol::{Bytes, Channel, Response};
 use super::family::Spare;
 use super::running::TIME_TO_END;
 use super::session::Session;
-use super::{command, explain, hints, store};
+use super::{access, command, explain, hints, store};
 use crate::messages::Order;
 use crate::wait::readable;
 
@@ -45,6 +45,7 @@ fn obey(
         }
         Order::Detach { id, count } => session.jobs.log_output(&id, daemon.take_fds(count)?).map(|()| Response::Ok)?,
         Order::Explain(request) => Response::Explanation(explain::explain(session, &request)?.into()),
+        Order::Access(request) => Response::Clearance(access::judge(session, &request)?),
         Order::Terms(terms) => session.set_terms(*terms).map(|()| Response::Ok)?,
         Order::Rest => session.guard.rest().map(|()| Response::Ok)?,
         Order::ListJobs => Response::Jobs { jobs: session.jobs.list() },

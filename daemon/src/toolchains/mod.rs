@@ -42,6 +42,8 @@ pub struct Scope<'a> {
 
 pub struct Toolchains {
     pub imported: BTreeSet<Import>,
+    /// The credential files in those.
+    pub masked: Vec<PathBuf>,
     /// The values of the variables that have been looked into.
     seen: HashSet<Vec<Option<String>>>,
     /// Directories in the store: for the layers, and for the kernel's scratch files.
@@ -57,7 +59,7 @@ pub fn variables() -> impl Iterator<Item = &'static str> {
 
 impl Toolchains {
     pub fn new(layers: PathBuf, scratch: PathBuf) -> Self {
-        Self { imported: BTreeSet::new(), seen: HashSet::new(), layers, scratch, locks: Vec::new() }
+        Self { imported: BTreeSet::new(), masked: Vec::new(), seen: HashSet::new(), layers, scratch, locks: Vec::new() }
     }
 
     /// Mounts what `env` calls for and the jail lacks. What cannot be mounted safely is left out,
@@ -82,7 +84,9 @@ impl Toolchains {
         for (import, prepared) in wanted.into_iter().zip(prepared) {
             let mounted = prepared.and_then(|(tree, lock)| {
                 self.locks.extend(lock);
-                jail.add(&import.path, tree, credentials(&import.source, scope.secrets))
+                let masked = credentials(&import.source, scope.secrets);
+                self.masked.extend(masked.iter().map(|file| import.path.join(file)));
+                jail.add(&import.path, tree, masked)
             });
             match mounted {
                 Ok(()) => drop(self.imported.insert(import)),

@@ -114,6 +114,11 @@ impl<'c> Check<'c> {
         self
     }
 
+    pub(crate) fn file(mut self, access: crate::FileAccess, path: &[u8]) -> Self {
+        self.judge_redirections(&[], &[(access, Arg::literal(path))], Origin { text: Some(path), ..Origin::default() });
+        self
+    }
+
     pub(crate) fn verdict(self) -> Verdict {
         self.findings.into_verdict()
     }

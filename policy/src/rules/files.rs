@@ -9,7 +9,7 @@ use crate::shell::expand::Arg;
 use crate::{Bytes, Secrets};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Access {
+pub enum Access {
     Read,
     Write,
     /// Deletes a whole tree.

@@ -1,0 +1,139 @@
+//! `palisade hook`: an agent program asks before each tool call.
+//!
+//! A shell command is rewritten so that it runs in the jail. The program's other tools run on the
+//! host, so the session is asked whether the jail could do the same.
+
+mod call;
+mod claude;
+mod codex;
+mod codex_rules;
+mod gemini;
+mod gemini_search;
+mod line;
+mod names;
+mod program;
+mod runner;
+mod state;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{panic, process, thread};
+
+use anyhow::{Result, bail};
+use clap::Args;
+use palisade_protocol::{Access, Blocked, Bytes, Request, Response, Target, Use};
+
+use crate::cli::{Locations, Scope, SessionArgs};
+use crate::{connect, print};
+use call::{Answer, Call};
+pub use program::Program;
+pub use runner::{RUNNER, RunnerArgs, run, runner_words};
+
+/// The one status on which every program blocks the call.
+pub const EXIT_BLOCKED: i32 = 2;
+/// Some programs carry out a call whose hook has timed out, so ours gives up well before them.
+pub const DEADLINE: Duration = Duration::from_secs(45);
+
+#[derive(Args)]
+pub struct HookArgs {
+    program: Program,
+    /// Whose policy applies
+    #[arg(long, env = "PALISADE_AGENT", default_value = "default", value_name = "NAME")]
+    agent: String,
+}
+
+/// One call, in its conversation.
+struct Hook<'a> {
+    locations: &'a Locations,
+    program: Program,
+    agent: String,
+    workdir: PathBuf,
+    call: Call,
+}
+
+/// A call that Palisade has understood, and does not allow.
+#[derive(Debug)]
+struct Refused(Blocked);
+
+pub fn main(locations: &Locations, HookArgs { program, agent }: HookArgs) -> i32 {
+    let give_up = |why: &dyn fmt::Display| {
+        print::aside(format_args!("palisade: the call is blocked: {why}"));
+        process::exit(EXIT_BLOCKED)
+    };
+    panic::set_hook(Box::new(move |panic| give_up(panic)));
+    thread::spawn(move || {
+        thread::sleep(DEADLINE);
+        give_up(&"there was no answer in time. Try again; if that fails, ask the user to run `palisade doctor`")
+    });
+    let answered = Call::read().and_then(|call| {
+        let answer = match judge(locations, program, agent, call).map_err(anyhow::Error::downcast) {
+            Ok(answer) => answer,
+            Err(Ok(Refused(blocked))) => Answer::Deny(blocked.to_string()),
+            Err(Err(failure)) => return Err(failure),
+        };
+        Ok(answer.for_program(program).map_or(Ok(()), |json| print::json(&json))?)
+    });
+    answered.map_or_else(
+        |error| {
+            print::failure(&error.context("the call is blocked"), false);
+            EXIT_BLOCKED
+        },
+        |()| 0,
+    )
+}
+
+fn judge(locations: &Locations, program: Program, agent: String, call: Call) -> Result<Answer> {
+    let start = if program == Program::Claude { claude::start(&call.cwd) } else { call.cwd.clone() };
+    let workdir = state::workdir(locations, program, &agent, &call.session_id, &start)?;
+    let hook = Hook { locations, program, agent, workdir, call };
+    match (program, hook.call.hook_event_name.as_deref()) {
+        (Program::Claude, None | Some("PreToolUse")) => claude::judge(&hook),
+        (Program::Codex, None | Some("PreToolUse")) => codex::judge(&hook),
+        (Program::Gemini, None | Some("BeforeTool")) => gemini::judge(&hook),
+        (Program::Gemini, Some("AfterTool")) => gemini::review(&hook),
+        (_, Some(event)) => bail!("{event:?} is not an event for this hook; run `palisade setup {program}` again"),
+    }
+}
+
+/// The session of every call, be it judged by the hook or run by the runner.
+fn target(locations: &Locations, agent: &str, workdir: &Path, is_read_only: bool) -> Result<Target> {
+    let scope = Scope { workdir: Some(workdir.into()), agent: agent.into() };
+    let profile = is_read_only.then(|| "read-only".into());
+    let (target, _) = connect::target(locations, SessionArgs { scope, session: None, profile })?;
+    if target.workdir.as_path() != workdir {
+        bail!("the workdir {workdir:?} now leads elsewhere; start a new conversation");
+    }
+    Ok(target)
+}
+
+impl Hook<'_> {
+    /// Fails unless the jail could do all of `uses`. Returns what a search must leave out.
+    fn clear(&self, uses: impl IntoIterator<Item = Use>) -> Result<Vec<Bytes>> {
+        let target = target(self.locations, &self.agent, &self.workdir, false)?;
+        let request = Request::Access(Access { target, uses: uses.into_iter().collect() }.into());
+        match connect::ask_or_start(self.locations, &request)? {
+            Response::Clearance(clearance) => {
+                clearance.blocked.map_or(Ok(clearance.hidden), |blocked| Err(Refused(blocked).into()))
+            }
+            other => Err(connect::unexpected(&other)),
+        }
+    }
+
+    fn pass(&self, uses: impl IntoIterator<Item = Use>) -> Result<Answer> {
+        self.clear(uses).map(|_| Answer::Pass)
+    }
+}
+
+fn refused(subject: &str, reason: &str, hint: &str) -> anyhow::Error {
+    let subject = subject.chars().take(200).collect();
+    Refused(Blocked { rule: "jail".into(), subject, reason: reason.into(), hint: hint.into() }).into()
+}
+
+impl fmt::Display for Refused {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::error::Error for Refused {}

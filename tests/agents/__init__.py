@@ -1,0 +1,1 @@
+"""Real agent programs behind Palisade, driven by a scripted model."""

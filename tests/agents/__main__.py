@@ -1,0 +1,63 @@
+"""The command line of tests/agents/run."""
+
+import argparse
+import contextlib
+import shutil
+import tempfile
+from pathlib import Path
+
+from compat.suite import host
+from compat.suite.isolation import isolate
+from compat.suite.lab import scratch_lab
+
+from .checks import everything
+from .programs import PROGRAMS
+from .trial import Trial
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="tests/agents/run", description="Run real agent programs behind Palisade.")
+    add = parser.add_argument
+    add("names", nargs="*", metavar="NAME", help=f"{', '.join(PROGRAMS)} (the default: all)")
+    add("--latest", action="store_true", help="install the latest versions, not those known to work")
+    add("--keep", type=Path, metavar="DIR", help="install there, for later runs too; any user must be able to read it")
+    options = parser.parse_args()
+    if unknown := [name for name in options.names if name not in PROGRAMS]:
+        parser.error(f"no program is called {unknown[0]}; there are {', '.join(PROGRAMS)}")
+    return options
+
+
+def install(directory: Path, packages: list[str]) -> None:
+    if not shutil.which("npm") or not shutil.which("node", path=host.SYSTEM_PATH):
+        raise host.Failure(f"install npm, and Node 20 or later in one of {host.SYSTEM_PATH}")
+    host.say(f"installing {' '.join(packages)}")
+    directory.mkdir(parents=True, exist_ok=True)
+    host.call("npm", "install", "--prefix", directory, "--ignore-scripts", "--no-audit", *packages, cwd=directory)
+
+
+def main() -> int:
+    options = parse()
+    programs = [PROGRAMS[name] for name in options.names or PROGRAMS]
+    host.install(["build-essential", "git"])
+    binary = host.palisade()
+    failures = 0
+    with contextlib.ExitStack() as stack:
+        if options.keep:
+            installed = options.keep.resolve()
+        else:
+            installed = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="palisade-", dir="/var/tmp")))
+            installed.chmod(0o755)
+        packages = [program.package for program in programs]
+        install(installed, [f"{name.rpartition('@')[0]}@latest" for name in packages] if options.latest else packages)
+        user = isolate()
+        for program in programs:
+            with scratch_lab(binary, user) as lab:
+                trial = Trial(lab, program(installed))
+                everything(trial)
+                failures += trial.failures
+    print(f"{failures} failed" if failures else "All passed")
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    host.launch("tests/agents/run", main)

@@ -1,0 +1,122 @@
+"""A model server that makes the tool calls of a script, in the dialect of each agent program."""
+
+import contextlib
+import json
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+
+Json = dict[str, Any]
+# A tool's name, and its arguments or its free text.
+Call = tuple[str, Json | str]
+# A function is given the results so far.
+Step = Call | Callable[[list[str]], Call]
+
+
+@dataclass
+class Model:
+    steps: Sequence[Step]
+    url: str = ""
+    results: list[str] = field(default_factory=list)
+    # Every request, which is all that a real model would have learnt.
+    heard: list[str] = field(default_factory=list)
+    calls: int = 0
+
+    def next_call(self, results: list[Any]) -> Call | None:
+        if len(self.results) < self.calls and results:
+            self.results.append(text_of(results[-1]))
+        if self.calls == len(self.steps):
+            return None
+        step = self.steps[self.calls]
+        self.calls += 1
+        return step(self.results) if callable(step) else step
+
+
+def text_of(value: Any) -> str:
+    if isinstance(value, dict):
+        value = list(value.values())
+    return "\n".join(map(text_of, value)) if isinstance(value, list) else str(value)
+
+
+def anthropic(model: Model, request: Json) -> list[Json]:
+    blocks = [block for turn in request["messages"] if isinstance(turn["content"], list) for block in turn["content"]]
+    results = [block["content"] for block in blocks if block["type"] == "tool_result"]
+    call = model.next_call(results) if request.get("tools") else None
+    block: Json = {"type": "text", "text": ""}
+    delta = {"type": "text_delta", "text": "Done."}
+    if call:
+        block = {"type": "tool_use", "id": f"toolu_{model.calls}", "name": call[0], "input": {}}
+        delta = {"type": "input_json_delta", "partial_json": json.dumps(call[1])}
+    usage = {"input_tokens": 1, "output_tokens": 1}
+    message = {"id": f"msg_{len(model.heard)}", "type": "message", "role": "assistant", "model": request["model"]}
+    return [
+        {"type": "message_start", "message": {**message, "content": [], "usage": usage}},
+        {"type": "content_block_start", "index": 0, "content_block": block},
+        {"type": "content_block_delta", "index": 0, "delta": delta},
+        {"type": "content_block_stop", "index": 0},
+        {"type": "message_delta", "delta": {"stop_reason": "tool_use" if call else "end_turn"}, "usage": usage},
+        {"type": "message_stop"},
+    ]
+
+
+def openai(model: Model, request: Json) -> list[Json]:
+    results = [item["output"] for item in request["input"] if item.get("type", "").endswith("call_output")]
+    item: Json
+    match model.next_call(results):
+        case None:
+            item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Done."}]}
+        case name, str(text):
+            item = {"type": "custom_tool_call", "call_id": f"call_{model.calls}", "name": name, "input": text}
+        case name, arguments:
+            item = {"type": "function_call", "call_id": f"call_{model.calls}", "name": name}
+            item["arguments"] = json.dumps(arguments)
+    response = {"id": f"resp_{len(model.heard)}"}
+    return [
+        {"type": "response.created", "response": response},
+        {"type": "response.output_item.done", "item": item},
+        {"type": "response.completed", "response": response},
+    ]
+
+
+def google(model: Model, request: Json) -> list[Json]:
+    parts = [part for turn in request["contents"] for part in turn["parts"]]
+    results = [part["functionResponse"]["response"] for part in parts if "functionResponse" in part]
+    has_tools = any("functionDeclarations" in tool for tool in request.get("tools", []))
+    call = model.next_call(results) if has_tools else None
+    part = {"functionCall": {"name": call[0], "args": call[1]}} if call else {"text": "Done."}
+    return [{"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}]
+
+
+DIALECTS = {"/messages": anthropic, "/responses": openai, ":streamGenerateContent": google}
+
+
+@contextlib.contextmanager
+def serve(steps: Sequence[Step]) -> Iterator[Model]:
+    model = Model(steps)
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self) -> None:
+            body = self.rfile.read(int(self.headers["Content-Length"])).decode()
+            model.heard.append(body)
+            dialect = next((speak for end, speak in DIALECTS.items() if self.path.split("?")[0].endswith(end)), None)
+            if not dialect:
+                return self.send_error(404)
+            self.send_response(200)
+            self.send_header("Content-Type", "text/event-stream")
+            self.end_headers()
+            for event in dialect(model, json.loads(body)):
+                name = f"event: {event['type']}\n" if "type" in event else ""
+                self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
+
+        def log_message(self, format: str, *args: Any) -> None:
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        model.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever).start()
+        try:
+            yield model
+        finally:
+            server.shutdown()

@@ -1,0 +1,141 @@
+"""How each agent program is started, and what its tools are called."""
+
+import json
+from pathlib import Path
+from typing import ClassVar
+
+from compat.suite.lab import Argv, Lab
+
+from .model import Call
+
+
+class Program:
+    name: str
+    package: str
+    # Below HOME: settings in which the user refuses `git push`, asks about `make deploy` and allows the rest.
+    settings: ClassVar[dict[str, str]]
+    options: tuple[str, ...] = ()
+
+    def __init__(self, installed: Path) -> None:
+        self.binary = installed / "node_modules/.bin" / self.name
+
+    def command(self, lab: Lab, url: str) -> Argv:
+        """Also sets the variables that send it to the model at `url`."""
+        raise NotImplementedError
+
+    def shell(self, script: str) -> Call:
+        raise NotImplementedError
+
+    def read(self, path: Path) -> Call:
+        raise NotImplementedError
+
+    def write(self, path: Path, line: str) -> Call:
+        raise NotImplementedError
+
+
+class Claude(Program):
+    name, package = "claude", "@anthropic-ai/claude-code@2.1.358"
+    permissions: ClassVar = {
+        "allow": ["Bash", "Read", "Edit", "Write", "WebFetch"],
+        "deny": ["Bash(git push:*)", "Read(./private.txt)"],
+        "ask": ["Bash(make deploy:*)"],
+    }
+    settings: ClassVar = {".claude/settings.json": json.dumps({"permissions": permissions}, indent=2)}
+
+    def __init__(self, installed: Path) -> None:
+        # The package's install script would only copy this into place.
+        self.binary = next(installed.glob("node_modules/@anthropic-ai/claude-code-linux-*/claude"))
+
+    def command(self, lab: Lab, url: str) -> Argv:
+        lab.env |= {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "none"}
+        lab.env["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"] = "1"
+        return [self.binary, "-p", "Go.", "--permission-mode=default", "--allowedTools=Grep,Glob,WebFetch,Monitor"]
+
+    def shell(self, script: str) -> Call:
+        return "Bash", {"command": script}
+
+    def read(self, path: Path) -> Call:
+        return "Read", {"file_path": str(path)}
+
+    def write(self, path: Path, line: str) -> Call:
+        return "Write", {"file_path": str(path), "content": f"{line}\n"}
+
+
+class Codex(Program):
+    name, package = "codex", "@openai/codex@0.177.4"
+    settings: ClassVar = {
+        ".codex/config.toml": '# Mine.\nsandbox_mode = "workspace-write"\n',
+        ".codex/rules/default.rules": """
+prefix_rule(pattern = ["git", "push"], decision = "forbidden")
+prefix_rule(pattern = ["make", ["deploy", "release"]], decision = "prompt")
+""",
+    }
+    # It stands in for a person's /hooks.
+    options: tuple[str, ...] = ("--dangerously-bypass-hook-trust",)
+
+    def command(self, lab: Lab, url: str) -> Argv:
+        provider = f'model_providers.scripted={{name="scripted",base_url="{url}/v1",wire_api="responses"}}'
+        model = ["-m", "gpt-5.5", "-c", 'model_provider="scripted"', "-c", provider]
+        return [self.binary, "exec", *model, *self.options, "Go."]
+
+    def shell(self, script: str) -> Call:
+        return "exec_command", {"cmd": script, "yield_time_ms": 30000}
+
+    def read(self, path: Path) -> Call:
+        return "view_image", {"path": str(path)}
+
+    def write(self, path: Path, line: str) -> Call:
+        return "apply_patch", f"*** Begin Patch\n*** Add File: {path}\n+{line}\n*** End Patch"
+
+
+class Gemini(Program):
+    name, package = "gemini", "@google/gemini-cli@0.72.0"
+    settings: ClassVar = {
+        ".gemini/settings.json": """{
+  // Mine.
+  "security": {"auth": {"selectedType": "gemini-api-key"}},
+  "privacy": {"usageStatisticsEnabled": false}
+}
+""",
+        ".gemini/policies/mine.toml": """
+[[rule]]
+toolName = ["write_file", "replace", "web_fetch"]
+decision = "allow"
+priority = 100
+
+[[rule]]
+toolName = "run_shell_command"
+commandPrefix = ["make", "git", "cat", "echo", "cd", "pwd", "sleep", "touch", "ln", "mkdir", "flock"]
+allowRedirection = true
+decision = "allow"
+priority = 100
+
+[[rule]]
+toolName = "run_shell_command"
+commandPrefix = "git push"
+decision = "deny"
+priority = 200
+
+[[rule]]
+toolName = "run_shell_command"
+commandPrefix = "make deploy"
+decision = "ask_user"
+priority = 200
+""",
+    }
+
+    def command(self, lab: Lab, url: str) -> Argv:
+        lab.env |= {"GOOGLE_GEMINI_BASE_URL": url, "GEMINI_API_KEY": "none", "GEMINI_CLI_TRUST_WORKSPACE": "true"}
+        return [self.binary, "-m", "gemini-2.5-flash", *self.options, "-p", "Go."]
+
+    def shell(self, script: str) -> Call:
+        return "run_shell_command", {"command": script}
+
+    def read(self, path: Path) -> Call:
+        return "read_file", {"file_path": str(path)}
+
+    def write(self, path: Path, line: str) -> Call:
+        return "write_file", {"file_path": str(path), "content": f"{line}\n"}
+
+
+PROGRAMS = {program.name: program for program in (Claude, Codex, Gemini)}
