@@ -68,6 +68,14 @@ pub enum Command {
         #[command(subcommand)]
         action: Option<SessionsAction>,
     },
+    /// List the commands that changed the workdir, and the files that each changed
+    Changes(crate::changes::ListArgs),
+    /// Show what the last command, or the named one, changed
+    Diff(crate::changes::DiffArgs),
+    /// Take back what the last command, or the named one, changed
+    ///
+    /// Exits 1 if some files had to be left as they are.
+    Undo(crate::changes::UndoArgs),
     /// List the commands that wait for a person
     Approvals,
     /// Let a waiting command go on

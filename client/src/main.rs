@@ -2,6 +2,7 @@
 
 mod approvals;
 mod audit;
+mod changes;
 mod check;
 mod cli;
 mod connect;
@@ -57,6 +58,9 @@ fn dispatch(Cli { locations, json, command }: Cli) -> Result<i32> {
         Command::Hook(args) => Ok(hook::main(&locations, args)),
         Command::HookRun(args) => hook::run(args),
         Command::Sessions { action } => sessions::main(&locations, action, json).map(|()| 0),
+        Command::Changes(args) => changes::list(&locations, args, json).map(|()| 0),
+        Command::Diff(args) => changes::diff(&locations, args, json).map(|()| 0),
+        Command::Undo(args) => changes::undo(&locations, args, json),
         Command::Approvals => approvals::list(&locations, json).map(|()| 0),
         Command::Approve(args) => approvals::approve(&locations, args, json).map(|()| 0),
         Command::Deny(args) => approvals::deny(&locations, args, json).map(|()| 0),

@@ -9,6 +9,7 @@ pub mod kernel;
 pub mod server;
 pub mod supervisor;
 
+mod changes;
 mod gate;
 mod guard;
 mod incidents;

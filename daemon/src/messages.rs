@@ -110,6 +110,10 @@ pub enum Order {
     Resize(Size),
     Explain(Box<Explain>),
     Access(Box<Access>),
+    Changes(Box<palisade_protocol::ChangesQuery>),
+    Diff(Box<palisade_protocol::ChangesQuery>),
+    /// With the id that the undo gets.
+    Undo(String, Box<palisade_protocol::Undo>),
     /// An error says that the jail does not fit them.
     Terms(Box<Terms>),
     /// Gives back the inotify instance. An error says that something is running.

@@ -46,7 +46,7 @@ pub use review::{Machine, Review, review};
 pub use rules::exact::{exact_exception, quoted};
 pub use rules::files::Access as FileAccess;
 pub use secrets::{Secrecy, Secrets, is_dependency_tree};
-pub use settings::{Limits, Operation, Settings};
+pub use settings::{Limits, Operation, Settings, UndoLimits};
 pub use verdict::{Decision, Finding, Verdict};
 
 /// A longer script is refused as `too-large`.

@@ -15,11 +15,22 @@ pub struct Operation {
     pub approval_timeout: Duration,
     /// A program and its arguments, which gets each request for approval as JSON.
     pub notify: Vec<String>,
+    pub undo: UndoLimits,
+}
+
+/// The keys of the `[undo]` table.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct UndoLimits {
+    pub enabled: bool,
+    /// Bytes for each workdir.
+    pub store_size: u64,
+    pub file_size: u64,
 }
 
 impl Default for Operation {
     fn default() -> Self {
-        Self { approvers: Vec::new(), approval_timeout: Duration::from_secs(15 * 60), notify: Vec::new() }
+        let undo = UndoLimits { enabled: true, store_size: 8 << 30, file_size: 64 << 20 };
+        Self { approvers: Vec::new(), approval_timeout: Duration::from_secs(15 * 60), notify: Vec::new(), undo }
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod access;
 mod bytes;
+mod changes;
 mod channel;
 mod explain;
 mod operation;
@@ -13,6 +14,7 @@ mod text;
 
 pub use access::{Access, Clearance, Use};
 pub use bytes::Bytes;
+pub use changes::{Author, Change, ChangeKind, Changed, ChangesQuery, Entry, MovedRef, Patch, Skipped, Undo, Undone};
 pub use channel::{Channel, Inbox, encode, send_some};
 pub use explain::{Explain, Explanation, PathReport};
 pub use operation::{Approval, AuditPage, AuditQuery, AuditVerdict, Question, RefusedHost};

@@ -23,6 +23,9 @@ pub enum Request {
     Resize(Size),
     Explain(Box<Explain>),
     Access(Box<Access>),
+    Changes(Box<crate::ChangesQuery>),
+    Diff(Box<crate::ChangesQuery>),
+    Undo(Box<crate::Undo>),
     Status,
     Sessions,
     /// Ends a session or a job.

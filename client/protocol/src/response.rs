@@ -18,12 +18,19 @@ pub enum Response {
     /// A long first walk of the workdir has seen this many files.
     Progress {
         files: u64,
+        /// They are being copied for `undo`, and not searched for secrets.
+        #[serde(default)]
+        copying: bool,
     },
     /// A refusal, as it happens, if standard error is attached. The result lists it again.
     Blocked(Blocked),
     Result(Box<Outcome>),
     Explanation(Box<Explanation>),
     Clearance(Clearance),
+    /// These two come any number of times before an `ok`.
+    Entry(Box<crate::Entry>),
+    Patch(Box<crate::Patch>),
+    Undone(Box<crate::Undone>),
     Status(Status),
     Sessions {
         sessions: Vec<SessionInfo>,
@@ -51,7 +58,10 @@ pub enum Response {
 impl Response {
     /// Whether this is the last answer to its request.
     pub fn is_final(&self) -> bool {
-        !matches!(self, Self::Notice { .. } | Self::Progress { .. } | Self::Blocked(_))
+        !matches!(
+            self,
+            Self::Notice { .. } | Self::Progress { .. } | Self::Blocked(_) | Self::Entry(_) | Self::Patch(_)
+        )
     }
 }
 
@@ -97,6 +107,8 @@ pub struct Outcome {
     pub duration_ms: u64,
     pub cwd: String,
     pub blocked: Vec<Blocked>,
+    #[serde(flatten)]
+    pub changes: crate::Changed,
     /// Why the command may have failed, where nothing was refused by a rule.
     pub notes: Vec<String>,
     /// Present if the command left processes running.
@@ -117,6 +129,7 @@ impl Outcome {
             duration_ms: 0,
             cwd: cwd.to_string_lossy().into_owned(),
             blocked: Vec::new(),
+            changes: Default::default(),
             notes: Vec::new(),
             job: None,
         }
@@ -233,6 +246,8 @@ pub enum ErrorCode {
     Busy,
     /// Nothing ran. Connect again and repeat the request.
     Retry,
+    /// An undo would overwrite later changes.
+    Conflict,
     /// The jail could not be built, or it broke.
     Jail,
 }

@@ -73,6 +73,9 @@ fn merge(policy: &Policy, sources: &[Source], agent: Option<&str>) -> Result<Val
     let (files, operation) = (parse(sources)?, policy.operation());
     let approvals = json!({ "timeout": time(operation.approval_timeout), "notify": operation.notify });
     let mut merged = json!({ "approvers": operation.approvers, "approvals": approvals });
+    let undo = operation.undo;
+    merged["undo"] =
+        json!({ "enabled": undo.enabled, "store_size": size(undo.store_size), "file_size": size(undo.file_size) });
     for name in agent.map_or_else(|| policy.agent_names().collect(), |agent| vec![agent]) {
         merged["agents"][name] = settings(policy.agent(name)?.settings());
     }
@@ -156,7 +159,7 @@ fn as_toml(merged: &Value, lines: &mut Vec<String>) {
             table(format!("[{kind}.{}]", key(name)), value);
         }
     }
-    for kind in ["resolve", "approvals", "secrets"] {
+    for kind in ["resolve", "approvals", "undo", "secrets"] {
         table(format!("[{kind}]"), &merged[kind]);
     }
     for kind in LISTS {

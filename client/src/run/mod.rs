@@ -96,8 +96,10 @@ fn follow(
                 Response::Error(failure) => bail!(failure),
                 Response::Blocked(blocked) => say(blocked.to_string()),
                 Response::Notice { text } => say(format!("palisade: {}", one_line(&text))),
-                Response::Progress { files } if io::stderr().is_terminal() => {
-                    say(format!("palisade: looking for secrets in the workdir, {files} files so far"));
+                Response::Progress { files, copying } if io::stderr().is_terminal() => {
+                    let work =
+                        if copying { "copying the workdir for undo" } else { "looking for secrets in the workdir" };
+                    say(format!("palisade: {work}, {files} files so far"));
                 }
                 Response::Progress { .. } => {}
                 other => return Err(connect::unexpected(&other)),

@@ -17,4 +17,5 @@ mod verify;
 pub use event::{Event, Who};
 pub use log::{Log, Options};
 pub use page::page;
+pub use redact::Redactor;
 pub use verify::verify;

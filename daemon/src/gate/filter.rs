@@ -18,6 +18,8 @@ pub enum Kind {
     /// An open for writing, with the argument that holds its flags.
     Open(PathArg, Option<u8>),
     Rename(PathArg, PathArg),
+    /// A new hard link to this file, which is only noted.
+    Link(PathArg),
     /// Only noted, to explain a failure.
     MakeDirectory(PathArg),
     /// A `chmod` that keeps or adds the set-group-id bit, with the argument that holds the mode.
@@ -31,6 +33,9 @@ pub const CALLS: &[(c_long, Kind)] = &[
     (libc::SYS_openat, Kind::Open(PathArg(Some(0), 1), Some(2))),
     (RENAMEAT, Kind::Rename(PathArg(Some(0), 1), PathArg(Some(2), 3))),
     (libc::SYS_renameat2, Kind::Rename(PathArg(Some(0), 1), PathArg(Some(2), 3))),
+    (libc::SYS_linkat, Kind::Link(PathArg(Some(0), 1))),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_link, Kind::Link(PathArg(None, 0))),
     (libc::SYS_mkdirat, Kind::MakeDirectory(PathArg(Some(0), 1))),
     #[cfg(target_arch = "x86_64")]
     (libc::SYS_mkdir, Kind::MakeDirectory(PathArg(None, 0))),

@@ -26,6 +26,7 @@ use rustix::io::Errno;
 
 pub use installed::Installed;
 
+use crate::changes::Trail;
 use crate::guard::{Guard, Ruling};
 use crate::incidents::Incident;
 use crate::jail::Jail;
@@ -59,11 +60,20 @@ pub struct Gate {
     approvals: Approvals,
     /// The last paths that the command tried to write, newest first.
     written: VecDeque<PathBuf>,
+    /// Where to note what the command changes, if that is recorded.
+    pub trail: Option<Arc<Trail>>,
 }
 
 impl Gate {
     pub fn new(listener: OwnedFd, command: String) -> Self {
-        Self { listener, command, has_started: false, approvals: Approvals::default(), written: VecDeque::new() }
+        Self {
+            listener,
+            command,
+            has_started: false,
+            approvals: Approvals::default(),
+            written: VecDeque::new(),
+            trail: None,
+        }
     }
 
     pub fn recent_writes(&self) -> impl Iterator<Item = &Path> {
@@ -154,10 +164,12 @@ impl Waiting<'_> {
                     self.set_group_id(arg, self.call.args[mode as usize] as u32).unwrap_or_else(Ruling::Fail),
                 ));
             }
+            Kind::Link(arg) => return self.link(arg).map(|()| Outcome::Ruling(Ruling::Proceed)),
             Kind::Open(arg, _) => spelled(arg).map(|path| (guard.on_write(&path), path)),
-            Kind::Rename(from, to) => {
-                spelled(from).zip(spelled(to)).map(|(from, to)| (guard.on_rename(&from, &to), to))
-            }
+            Kind::Rename(from, to) => spelled(from).zip(spelled(to)).map(|(from, to)| {
+                self.gate.trail.iter().for_each(|trail| trail.moved(&from));
+                (guard.on_rename(&from, &to), to)
+            }),
             // `mkdir -p` tries each directory on the way, and minds only those that are missing.
             Kind::MakeDirectory(arg) => {
                 spelled(arg).filter(|path| !self.exists(path)).map(|path| (Ok(Ruling::Proceed), path))
@@ -165,10 +177,18 @@ impl Waiting<'_> {
         }
         .unzip();
         if let Some(path) = written.filter(|path| !path.starts_with("/dev")) {
+            if let (Some(trail), Some(Ok(Ruling::Proceed | Ruling::Done))) = (&self.gate.trail, &ruling) {
+                if matches!(kind, Kind::Rename(..)) { trail.moved(&path) } else { trail.wrote(&path) }
+            }
             self.gate.written.truncate(RECENT_WRITES - 1);
             self.gate.written.push_front(path);
         }
         ruling.unwrap_or(Ok(Ruling::Proceed)).map(Outcome::Ruling)
+    }
+
+    fn link(&self, arg: PathArg) -> Result<()> {
+        let found = || self.path(arg).and_then(|(from, path)| self.process.resolve(from, &path)?.path()).ok();
+        self.gate.trail.as_ref().and_then(|_| found()).map_or(Ok(()), |path| self.context.guard.on_link(&path))
     }
 
     fn exists(&self, path: &Path) -> bool {
@@ -203,6 +223,7 @@ impl Waiting<'_> {
             // As if the program were missing, which is what a build's probe can cope with.
             return Ok(Outcome::Ruling(Ruling::Refuse(Errno::NOENT, finding)));
         }
+        self.gate.trail.iter().for_each(|trail| trail.ran(&argv, &cwd));
         if paths::name(paths::from_bytes(&path)) == b"git" {
             guard.before_git(&argv)?;
         }

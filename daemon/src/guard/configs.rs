@@ -87,6 +87,11 @@ impl Configs {
         Ok(())
     }
 
+    /// What [`Self::save`] would write for `proposed`, if `path` is one of the user's.
+    pub fn showing(&self, site: &Site, path: &Path, proposed: &[u8]) -> Option<Result<Vec<u8>, String>> {
+        self.mounted.get(path).map(|real| objection(site, path, real, proposed))
+    }
+
     /// Decides on git's rename of `lock` over the config at `path`, and for one of the user's,
     /// carries it out. The inner error is the objection.
     pub fn save(&mut self, site: &mut Site, lock: &Path, path: &Path) -> Result<Result<(), String>> {

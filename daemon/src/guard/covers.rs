@@ -22,7 +22,7 @@ use crate::paths;
 
 pub struct Covers {
     pub jail: Arc<Jail>,
-    pub tree: Tree,
+    pub tree: Arc<Tree>,
     /// The paths whose parents must stay where they are.
     held: BTreeSet<PathBuf>,
     /// Every directory that was ever closed.
@@ -31,7 +31,7 @@ pub struct Covers {
 
 impl Covers {
     pub fn new(jail: Arc<Jail>, tree: Tree) -> Self {
-        Self { jail, tree, held: BTreeSet::new(), closed: BTreeSet::new() }
+        Self { jail, tree: tree.into(), held: BTreeSet::new(), closed: BTreeSet::new() }
     }
 
     /// Makes a file impossible to open.

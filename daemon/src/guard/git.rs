@@ -50,6 +50,14 @@ impl Git<'_> {
         Some(entries.collect())
     }
 
+    /// What `git ls-files` lists with `options`, at or below `paths` and perhaps elsewhere.
+    pub fn list(&self, options: &[&str], paths: &[&Path]) -> Option<Vec<PathBuf>> {
+        let args = [&["ls-files", "-z"], options].concat();
+        let listing = self.run(&args, if paths.len() > MAX_PATHSPECS { &[] } else { paths }, b"")?;
+        let names = listing.split(|&byte| byte == 0).filter(|name| !name.is_empty());
+        Some(names.map(|name| self.top.join(paths::from_bytes(name))).collect())
+    }
+
     /// The size that each file had when the index last looked at it.
     pub fn recorded_sizes(&self, paths: &[&Path]) -> BTreeMap<PathBuf, usize> {
         let listing = self.run(&["ls-files", "-z", "--debug"], paths, b"").unwrap_or_default();

@@ -8,6 +8,7 @@
 mod aside;
 mod configs;
 mod covers;
+pub mod feed;
 mod findings;
 mod git;
 mod git_view;
@@ -16,6 +17,7 @@ mod ledger;
 mod outside;
 mod pace;
 mod personal;
+mod recording;
 pub mod repository;
 mod rulings;
 mod secrets;
@@ -45,12 +47,13 @@ use covers::Covers;
 use git::Git;
 use host_files::HostFiles;
 use pace::{PAUSE, Pace};
+pub use recording::Standing;
 use secrets::Secrets;
 use site::Site;
 use state::State;
 use survey::Survey;
-use tree::{Root, Tree};
-pub use tree::{read_exactly, read_trusted};
+use tree::Root;
+pub use tree::{Tree, read_exactly, read_trusted};
 use watch::Watch;
 
 /// How long after the gate lets a write through it may still be taking effect.
@@ -146,9 +149,7 @@ impl Guard {
     /// Call before a command starts. `progress` is told how many files a long walk has seen.
     pub fn enter(&self, progress: &mut dyn FnMut(u64)) -> Result<()> {
         self.with(|inner| {
-            if inner.state.site.watch.inotify.is_none() {
-                self.replace_watch(&mut inner.state, Watch::new())?;
-            }
+            self.wake(&mut inner.state)?;
             inner.state.catch_up(progress)?;
             inner.state.settle_git()?;
             inner.present += 1;
@@ -194,6 +195,10 @@ impl Guard {
         let mut inner = self.lock();
         ensure!(inner.present == 0, "it has a job");
         self.replace_watch(&mut inner.state, Watch::resting())
+    }
+
+    fn wake(&self, state: &mut State) -> Result<()> {
+        if state.site.watch.inotify.is_none() { self.replace_watch(state, Watch::new()) } else { Ok(()) }
     }
 
     fn replace_watch(&self, state: &mut State, watch: Watch) -> Result<()> {

@@ -189,7 +189,9 @@ impl Secrets {
             self.known.insert(id.inode, (id, found.origin.clone()));
             self.has_unseen_links |= stat.stx_nlink > 1;
         }
-        self.hidden.insert(path.into(), found);
+        if self.hidden.insert(path.into(), found).is_none() {
+            site.feed.insist(path);
+        }
         site.needs_survey = true;
         Ok(())
     }
@@ -203,6 +205,7 @@ impl Secrets {
     fn uncover(&mut self, site: &mut Site, path: &Path) {
         if self.hidden.remove(path).is_some() {
             site.covers.uncover(path);
+            site.feed.insist(path);
             site.needs_survey = true;
         }
     }

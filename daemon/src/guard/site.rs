@@ -7,6 +7,7 @@ use anyhow::Result;
 use palisade_policy::Finding;
 
 use super::covers::Covers;
+use super::feed::Feed;
 use super::ledger::Ledger;
 use super::tree::Tree;
 use super::watch::Watch;
@@ -20,6 +21,7 @@ const MAX_ABSENT: usize = 256;
 pub struct Site {
     pub covers: Covers,
     pub watch: Watch,
+    pub feed: Feed,
     pub ledger: Ledger,
     /// The user's home on the host.
     pub home: PathBuf,
@@ -42,6 +44,7 @@ impl Site {
         Ok(Self {
             covers,
             watch: Watch::new(),
+            feed: Feed::default(),
             ledger: Ledger::open(&lasting.join("ledger.jsonl"))?,
             home: home.into(),
             store: std::env::current_dir()?,

@@ -1,12 +1,14 @@
 //! Bringing the mounts up to date with the tree.
 
 use std::collections::BTreeSet;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use super::feed::Feed;
 use super::git::Git;
 use super::host_files::{HostFiles, Item};
 use super::secrets::Secrets;
@@ -42,6 +44,8 @@ struct Scout<'a> {
     tree: &'a Tree,
     secrets: &'a Secrets,
     leads: &'a mut Leads,
+    /// Only in a walk of the whole tree.
+    feed: Option<&'a mut Feed>,
     /// Whether any name in the current directory could be a secret's.
     any_name: bool,
     seen: u64,
@@ -50,16 +54,18 @@ struct Scout<'a> {
 }
 
 impl Visitor for Scout<'_> {
-    fn enter(&mut self, directory: &Path) {
+    fn enter(&mut self, directory: &Path) -> bool {
         self.any_name =
             self.tree.relative(directory).is_some_and(|relative| self.secrets.patterns().may_match_below(relative));
         if self.reported.elapsed() > PROGRESS_INTERVAL {
             (self.progress)(self.seen);
             self.reported = Instant::now();
         }
+        self.feed.as_mut().is_some_and(|feed| feed.enter(directory))
     }
 
-    fn entry(&mut self, directory: &Path, name: &[u8], inode: u64) {
+    fn entry(&mut self, directory: &Path, opened: &OwnedFd, name: &[u8], inode: u64) {
+        self.feed.iter_mut().for_each(|feed| feed.entry(opened, name));
         self.seen += 1;
         self.leads.items.extend(Item::found(directory, name));
         if self.any_name || self.secrets.patterns().may_match(name) || self.secrets.knows(inode) {
@@ -90,9 +96,11 @@ impl State {
             }
         }
         let changes = self.site.watch.changes()?;
+        self.site.feed.hear(&changes);
         let mut changed = changes.paths;
         let mut tops = changes.new_directories;
-        if std::mem::take(&mut self.needs_walk) || changes.overflowed {
+        let is_whole = std::mem::take(&mut self.needs_walk) || changes.overflowed;
+        if is_whole {
             tops = self.site.tree().roots.iter().map(|root| root.share.path.clone()).collect();
             changed.extend(tops.iter().cloned());
             self.has_git_moved = true;
@@ -108,7 +116,7 @@ impl State {
 
         let mut outermost: Vec<_> = tops.into_iter().collect();
         outermost.dedup_by(|inner, outer| inner.starts_with(outer));
-        self.walk(&outermost, &mut leads, progress)?;
+        self.walk(&outermost, is_whole, &mut leads, progress)?;
         self.judge(leads.files)?;
         leads.closed.iter().try_for_each(|directory| self.site.covers.close(directory))?;
         self.host_files.judge_all(&mut self.site, leads.items)?;
@@ -124,7 +132,7 @@ impl State {
         let mut leads = Leads::default();
         for top in self.site.tree().roots.iter().map(|root| root.share.path.clone()).collect::<Vec<_>>() {
             self.host_files.affected_by(&self.site, &top, &mut leads.items);
-            let _ = self.walk(&[top], &mut leads, &mut |_| {});
+            let _ = self.walk(&[top], false, &mut leads, &mut |_| {});
         }
         let _ = self.host_files.judge_all(&mut self.site, leads.items);
     }
@@ -133,10 +141,21 @@ impl State {
         files.iter().try_for_each(|file| self.secrets.judge(&mut self.site, file))
     }
 
-    fn walk(&mut self, tops: &[PathBuf], leads: &mut Leads, progress: &mut dyn FnMut(u64)) -> Result<()> {
+    fn walk(
+        &mut self,
+        tops: &[PathBuf],
+        is_whole: bool,
+        leads: &mut Leads,
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<()> {
         let (tree, secrets) = (&self.site.covers.tree, &self.secrets);
-        let mut scout = Scout { tree, secrets, leads, any_name: false, seen: 0, reported: Instant::now(), progress };
-        tops.iter().try_for_each(|top| self.site.watch.walk(tree, top, &mut scout))
+        self.site.feed.has_gaps &= !is_whole;
+        let feed = is_whole.then_some(&mut self.site.feed);
+        let mut scout =
+            Scout { tree, secrets, leads, feed, any_name: false, seen: 0, reported: Instant::now(), progress };
+        tops.iter().try_for_each(|top| self.site.watch.walk(tree, top, &mut scout))?;
+        self.site.feed.finish_directory();
+        Ok(())
     }
 
     /// Makes git in the jail agree with the mounts. It runs git, so it does so only if need be.

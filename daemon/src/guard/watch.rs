@@ -20,7 +20,10 @@ const DIRECTORY_EVENTS: WatchFlags = WatchFlags::CREATE
     .union(WatchFlags::DELETE)
     .union(WatchFlags::MOVE)
     .union(WatchFlags::CLOSE_WRITE)
-    .union(WatchFlags::EXCL_UNLINK);
+    .union(WatchFlags::EXCL_UNLINK)
+    .union(WatchFlags::MASK_ADD);
+/// Only for what is recorded, so that a build's writes wake nobody.
+const CLOSE_EVENTS: WatchFlags = WatchFlags::MODIFY.union(WatchFlags::ATTRIB).union(WatchFlags::MASK_ADD);
 
 pub struct Watch {
     /// `None` if the user has no inotify instance left, or it was given back.
@@ -38,14 +41,17 @@ pub struct Changes {
     pub paths: BTreeSet<PathBuf>,
     /// Once for each time that a file was closed after writing, or renamed into place.
     pub saved: Vec<PathBuf>,
+    /// Entries that are being written, or have a new mode, time or number of links.
+    pub touched: BTreeSet<PathBuf>,
     pub new_directories: BTreeSet<PathBuf>,
     pub overflowed: bool,
 }
 
 /// A walk tells it of each directory, then of that directory's entries.
 pub trait Visitor {
-    fn enter(&mut self, directory: &Path);
-    fn entry(&mut self, directory: &Path, name: &[u8], inode: u64);
+    /// Returns whether to [look closely](Watch::look_closely) at it.
+    fn enter(&mut self, directory: &Path) -> bool;
+    fn entry(&mut self, directory: &Path, opened: &OwnedFd, name: &[u8], inode: u64);
     /// The directory is there, but we may not list it.
     fn closed(&mut self, directory: &Path);
 }
@@ -93,10 +99,10 @@ impl Watch {
                 }
                 Err(error) => return Err(error).with_context(|| format!("cannot list {directory:?}")),
             };
-            if let Some(paths) = self.add(&opened, DIRECTORY_EVENTS) {
+            let events = if visitor.enter(&directory) { DIRECTORY_EVENTS | CLOSE_EVENTS } else { DIRECTORY_EVENTS };
+            if let Some(paths) = self.add(&opened, events) {
                 *paths = [directory.clone()].into();
             }
-            visitor.enter(&directory);
             let mut entries = RawDir::new(&opened, &mut buffer);
             while let Some(entry) = entries.next() {
                 let entry = match entry {
@@ -105,7 +111,7 @@ impl Watch {
                 };
                 let name = entry.file_name().to_bytes();
                 if name != b"." && name != b".." {
-                    visitor.entry(&directory, name, entry.ino());
+                    visitor.entry(&directory, &opened, name, entry.ino());
                     // Where the file system does not give the type, trying to open it tells.
                     if matches!(entry.file_type(), FileType::Directory | FileType::Unknown) {
                         ahead.push(directory.join(paths::from_bytes(name)));
@@ -120,10 +126,15 @@ impl Watch {
     pub fn follow(&mut self, tree: &Tree, file: &Path) {
         let Ok(opened) = tree.on_host(file, OFlags::PATH) else { return };
         // Adding, because what is there by now may be a directory that is watched already.
-        if let Some(paths) = self.add(&opened, WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE | WatchFlags::MASK_ADD) {
+        if let Some(paths) = self.add(&opened, CLOSE_EVENTS | WatchFlags::CLOSE_WRITE) {
             paths.retain(|other| tree.stat(other).is_some());
             paths.insert(file.into());
         }
+    }
+
+    /// Adds each write and each change of mode to the events of a directory.
+    pub fn look_closely(&mut self, directory: &OwnedFd) {
+        self.add(directory, DIRECTORY_EVENTS | CLOSE_EVENTS);
     }
 
     fn add(&mut self, opened: &OwnedFd, events: WatchFlags) -> Option<&mut BTreeSet<PathBuf>> {
@@ -169,10 +180,15 @@ impl Watch {
             }
             for watched in self.watched.get(&event.wd()).into_iter().flatten() {
                 let Some(name) = event.file_name() else {
-                    changes.paths.insert(watched.clone());
+                    let is_written = !flags.contains(ReadFlags::ATTRIB) || flags.contains(ReadFlags::MODIFY);
+                    if is_written { &mut changes.paths } else { &mut changes.touched }.insert(watched.clone());
                     continue;
                 };
                 let path = watched.join(paths::from_bytes(name.to_bytes()));
+                if flags.intersects(ReadFlags::MODIFY | ReadFlags::ATTRIB) {
+                    changes.touched.insert(path);
+                    continue;
+                }
                 if flags.contains(ReadFlags::ISDIR) && flags.intersects(ReadFlags::CREATE | ReadFlags::MOVED_TO) {
                     changes.new_directories.insert(path.clone());
                 } else if flags.intersects(ReadFlags::CLOSE_WRITE | ReadFlags::MOVED_TO) {

@@ -49,6 +49,15 @@ impl Connection {
                 Request::Access(access) => {
                     self.in_session(&access.target.clone(), &Order::Access(access), &[], |_| Ok(())).await?
                 }
+                Request::Changes(query) => {
+                    self.in_session(&query.target.clone(), &Order::Changes(query), &[], |_| Ok(())).await?
+                }
+                Request::Diff(query) => {
+                    self.in_session(&query.target.clone(), &Order::Diff(query), &[], |_| Ok(())).await?
+                }
+                Request::Undo(undo) => {
+                    self.in_session(&undo.target.clone(), &Order::Undo(daemon.next_id(), undo), &[], |_| Ok(())).await?
+                }
                 Request::Detach { count } => self.detach(count).await?,
                 Request::Status => Response::Status(daemon.status(&caller)),
                 Request::Sessions => Response::Sessions { sessions: daemon.list_sessions(&caller).await },

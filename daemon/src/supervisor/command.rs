@@ -109,13 +109,18 @@ impl Command<'_> {
             fds: ends.iter().map(|(number, _)| *number).collect(),
         };
 
-        let mut progress = |files| drop(report.daemon.send(&Response::Progress { files }, &[]));
-        let mut family = Family::start(session, spare, &outcome.id, launch, ends, &mut progress)?;
+        let mut progress = |files, copying| drop(report.daemon.send(&Response::Progress { files, copying }, &[]));
+        let span = session.recorder.begin(&outcome.id, &summary, &mut progress)?;
+        let mut progress = |files| progress(files, false);
+        let mut family = Family::start(session, spare, &outcome.id, launch, ends, span, &mut progress)?;
         approved.into_iter().for_each(|finding| family.gate.grant_ahead(finding.rule));
         let ended = Running::new(session, &mut family, report, terminal.as_mut()).wait(timeout);
         // Even after an error: this deals with what the command planted, and knows why a jail died.
         session.guard.review()?.into_iter().try_for_each(|finding| report.refuse(finding))?;
         let ended = ended?;
+        let recorded = if ended.is_job { family.span.leave_running() } else { family.span.end() };
+        outcome.changes = recorded.changes;
+        recorded.warning.into_iter().try_for_each(|warning| report.note(warning))?;
 
         (outcome.exit_code, outcome.signal) = match ended.status {
             None => (EXIT_TIMED_OUT, None),

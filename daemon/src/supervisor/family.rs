@@ -8,6 +8,7 @@ use palisade_protocol::{ErrorCode, Failure};
 
 use super::session::Session;
 use super::streams::Ends;
+use crate::changes::Span;
 use crate::gate::Gate;
 use crate::jail::Keeper;
 use crate::messages::{FromKeeper, Launch, ToKeeper};
@@ -17,6 +18,8 @@ pub struct Family {
     pub gate: Gate,
     /// A mark in the session's incidents: those after it happened in this command's time.
     pub incidents: u64,
+    /// What its changes to the workdir are recorded under.
+    pub span: Span,
     presence: Presence,
 }
 
@@ -42,6 +45,7 @@ impl Family {
         id: &str,
         launch: Launch,
         ends: Ends,
+        span: Span,
         progress: &mut dyn FnMut(u64),
     ) -> Result<Self> {
         session.guard.enter(progress)?;
@@ -55,8 +59,9 @@ impl Family {
             Some(Ok(started)) => started,
             _ => launch_below(Spare::new(session)?)?,
         };
-        let gate = Gate::new(listener, id.into());
-        Ok(Self { keeper, gate, incidents, presence })
+        let mut gate = Gate::new(listener, id.into());
+        gate.trail = span.trail();
+        Ok(Self { keeper, gate, incidents, span, presence })
     }
 
     /// Call when the command has ended and these processes run on.

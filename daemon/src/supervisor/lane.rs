@@ -46,6 +46,12 @@ fn obey(
         Order::Detach { id, count } => session.jobs.log_output(&id, daemon.take_fds(count)?).map(|()| Response::Ok)?,
         Order::Explain(request) => Response::Explanation(explain::explain(session, &request)?.into()),
         Order::Access(request) => Response::Clearance(access::judge(session, &request)?),
+        Order::Changes(query) => session.recorder.list(&query, daemon).map(|()| Response::Ok)?,
+        Order::Diff(query) => session.recorder.diff(&query, daemon).map(|()| Response::Ok)?,
+        Order::Undo(id, undo) => {
+            session.ensure_current()?;
+            Response::Undone(session.recorder.undo(&id, &undo)?.into())
+        }
         Order::Terms(terms) => session.set_terms(*terms).map(|()| Response::Ok)?,
         Order::Rest => session.guard.rest().map(|()| Response::Ok)?,
         Order::ListJobs => Response::Jobs { jobs: session.jobs.list() },

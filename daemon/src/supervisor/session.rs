@@ -20,6 +20,7 @@ use super::network::Link;
 use super::places::Places;
 use super::store::Store;
 use super::sweep::sweep;
+use crate::changes::Recorder;
 use crate::gate::{self, Installed};
 use crate::guard::{self, Guard};
 use crate::incidents::Incidents;
@@ -38,6 +39,7 @@ pub struct Session {
     pub plan: Arc<Plan>,
     pub jail: Arc<Jail>,
     pub guard: Arc<Guard>,
+    pub recorder: Arc<Recorder>,
     pub meter: Arc<Meter>,
     pub incidents: Arc<Incidents>,
     pub outbox: Arc<Outbox>,
@@ -66,7 +68,8 @@ impl Session {
     pub fn open(open: Open, view: SystemView, notices: Channel, cgroup: Vec<File>) -> Result<Self> {
         let Open { id, key, terms: Terms { sources, profile, reserved, tokens }, upstream, open_files, .. } = open;
         rustix::process::umask(Mode::from(0o022));
-        let agent = Policy::new(&sources)?.agent(&key.agent)?;
+        let policy = Policy::new(&sources)?;
+        let agent = policy.agent(&key.agent)?;
         let settings = agent.settings();
         let (account, homes) = account(&key);
         let locate = |name: &str, usual| key.locations.get(name).cloned().unwrap_or_else(|| account.home.join(usual));
@@ -95,6 +98,7 @@ impl Session {
             &jail,
             guard::Setup { agent: &agent, shares, home, config_home: &config_home, lasting, git_view },
         )?;
+        let recorder = Recorder::new(&guard, &key.agent, policy.operation().undo);
         let outbox = Arc::new(Outbox::new(notices));
         let incidents = Arc::new(Incidents::new(Arc::clone(&outbox)));
         let mut network = Link {
@@ -125,6 +129,7 @@ impl Session {
             plan,
             jail,
             guard,
+            recorder,
             meter,
             incidents,
             store,
@@ -147,7 +152,8 @@ impl Session {
     /// calls for other mounts or limits than this jail was built with.
     pub fn set_terms(&self, Terms { sources, profile, reserved, tokens }: Terms) -> Result<()> {
         let old = self.agent();
-        let agent = Policy::new(&sources)?.agent(old.name())?;
+        let policy = Policy::new(&sources)?;
+        let agent = policy.agent(old.name())?;
         let shape = |agent: &Agent, profile| {
             let Settings { read_paths, write_paths, limits, .. } = agent.settings().clone();
             (access(profile), read_paths, write_paths, limits.memory, limits.processes, limits.file_size)
@@ -169,6 +175,7 @@ impl Session {
         *lock(&self.terms) = (agent.clone().into(), profile);
         *lock(&self.installed) = Installed::new(&agent);
         lock(&self.network).set(agent.settings().network_for(profile), tokens)?;
+        self.recorder.set_limits(policy.operation().undo);
         self.guard.set_agent(&agent)
     }
 

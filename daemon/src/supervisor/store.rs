@@ -7,6 +7,7 @@
 //! v1/workdirs/HASH/layers/        what it wrote over the host's package caches
 //! v1/workdirs/HASH/ledger.jsonl   which files were hidden there, and which the agent wrote
 //! v1/workdirs/HASH/set-aside/     what it planted for the host to run
+//! v1/changes/HASH/                what commands changed in one workdir, as docs/undo.md describes
 //! v1/sessions/ID/                 a session's /tmp and job logs, locked while it lives
 //! ```
 

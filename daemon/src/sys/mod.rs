@@ -4,6 +4,7 @@ mod mount;
 mod net;
 mod notify;
 mod process;
+mod sqlite;
 
 pub use mount::{map_owners, restrict_mount};
 pub use net::{loopback_up, peer_groups};
@@ -12,6 +13,7 @@ pub use process::{
     Fork, close_inherited_fds, close_inherited_fds_but_listener, fork, is_being_written, landlock_abi,
     new_user_namespace, reset_child_signal, signal_group, spawn_as_init, terminal_number,
 };
+pub use sqlite::literal_vfs;
 
 /// A system call's return value as a `Result`.
 fn checked(returned: impl Into<i64>) -> std::io::Result<i64> {

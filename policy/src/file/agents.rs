@@ -115,15 +115,6 @@ impl Document<'_> {
     }
 
     fn limits(&self, table: &LimitsTable, limits: &mut Limits) -> Result<(), PolicyError> {
-        let size = |least: u64| {
-            move |value: &Value| {
-                let bytes =
-                    whole(value).or_else(|| Some(value.as_str()?.trim().parse::<bytesize::ByteSize>().ok()?.as_u64()));
-                bytes
-                    .filter(|&bytes| bytes >= least)
-                    .ok_or_else(|| format!("write a size of at least {}, such as \"4GiB\"", bytesize::ByteSize(least)))
-            }
-        };
         let count = |value: &Value| {
             whole(value)
                 .filter(|&count| count >= MIN_PROCESSES)
@@ -143,6 +134,15 @@ impl Document<'_> {
         convert: impl FnOnce(&Value) -> Result<T, String>,
     ) -> Result<Option<T>, PolicyError> {
         value.as_ref().map(|value| convert(value.get_ref()).map_err(|message| self.error(value, message))).transpose()
+    }
+}
+
+pub(super) fn size(least: u64) -> impl Fn(&Value) -> Result<u64, String> {
+    move |value| {
+        let bytes = whole(value).or_else(|| Some(value.as_str()?.trim().parse::<bytesize::ByteSize>().ok()?.as_u64()));
+        bytes
+            .filter(|&bytes| bytes >= least)
+            .ok_or_else(|| format!("write a size of at least {}, such as \"4GiB\"", bytesize::ByteSize(least)))
     }
 }
 

@@ -71,6 +71,7 @@ const FILE: Keys = &[
     ("version", Version, "The format of the file: 1."),
     ("approvers", Texts, "Users who decide on approvals, by name or uid, besides the daemon's own."),
     ("approvals", Table(APPROVALS), "How requests for approval wait."),
+    ("undo", Table(UNDO), "What is kept so that commands can be undone."),
     ("agents", Named(&Table(AGENT)), "Each agent's settings, by name. `default` always exists."),
     ("resolve", Named(&Text), "Fixed IP addresses, by host name."),
     ("credentials", Named(&Table(CREDENTIAL)), "Tokens that the relay adds to HTTPS requests, by name."),
@@ -85,6 +86,12 @@ const FILE: Keys = &[
 const APPROVALS: Keys = &[
     ("timeout", Time, "How long a request waits before it is refused. Default: 15m."),
     ("notify", Texts, "A program and its arguments, which gets each request as JSON."),
+];
+
+const UNDO: Keys = &[
+    ("enabled", Flag, "Whether changes are recorded. Default: true."),
+    ("store_size", Size, "The most that is kept for one workdir. Default: 8GiB."),
+    ("file_size", Size, "The largest file that is kept. Default: 64MiB."),
 ];
 
 const AGENT: Keys = &[

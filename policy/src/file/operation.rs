@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use super::agents::{account, host_path, parsed, time};
+use super::agents::{account, host_path, parsed, size, time};
 use super::{Document, PolicyError};
 use crate::Operation;
 use crate::network::{Credential, Host};
@@ -46,6 +46,10 @@ pub(crate) fn operation(documents: &[Document]) -> Result<Operation, PolicyError
         document.replace_list(&file.approvals.notify, &mut operation.notify, |word| Ok(word.into()))?;
         operation.approval_timeout =
             document.optional(&file.approvals.timeout, time)?.unwrap_or(operation.approval_timeout);
+        let undo = &mut operation.undo;
+        undo.enabled = file.undo.enabled.unwrap_or(undo.enabled);
+        undo.store_size = document.optional(&file.undo.store_size, size(1 << 20))?.unwrap_or(undo.store_size);
+        undo.file_size = document.optional(&file.undo.file_size, size(1))?.unwrap_or(undo.file_size);
     }
     Ok(operation)
 }

@@ -16,6 +16,7 @@ pub(crate) struct File {
     pub(crate) agents: BTreeMap<Text, AgentTable>,
     pub(crate) approvers: Option<Vec<Text>>,
     pub(crate) approvals: ApprovalsTable,
+    pub(crate) undo: UndoTable,
     pub(crate) resolve: BTreeMap<String, Text>,
     pub(crate) credentials: BTreeMap<String, CredentialTable>,
     pub(crate) rules: Vec<RuleTable>,
@@ -59,6 +60,14 @@ pub(crate) struct AgentTable {
 pub(crate) struct ApprovalsTable {
     pub(crate) timeout: Option<Spanned<toml::Value>>,
     pub(crate) notify: Option<Vec<Text>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "an [undo] table")]
+pub(crate) struct UndoTable {
+    pub(crate) enabled: Option<bool>,
+    pub(crate) store_size: Option<Spanned<toml::Value>>,
+    pub(crate) file_size: Option<Spanned<toml::Value>>,
 }
 
 #[derive(Deserialize)]

@@ -57,7 +57,7 @@ fn every_key_of_an_agent_is_read() {
 #[test]
 fn approvals_are_set_for_all_agents() {
     let (approvers, notify) = (vec!["bob".into(), "1002".into()], vec!["pager".into(), "--json".into()]);
-    let expected = Operation { approvers, notify, approval_timeout: Duration::from_secs(300) };
+    let expected = Operation { approvers, notify, approval_timeout: Duration::from_secs(300), ..Operation::default() };
     assert_eq!(Policy::new(&[source(FULL)]).unwrap().operation(), &expected);
     assert_eq!(Policy::new(&[]).unwrap().operation().approval_timeout, Duration::from_secs(900));
 }

@@ -1,0 +1,150 @@
+//! `palisade changes`, `diff` and `undo`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use palisade_protocol::{
+    Author, Change, Changed, ChangesQuery, Entry, MovedRef, Request, Response, Skipped, Target, Undo, one_line,
+};
+
+use crate::cli::{Locations, Scope, SessionArgs};
+use crate::{connect, print};
+
+/// `--json` and `diff` have more.
+const MOST_SHOWN: usize = 20;
+
+#[derive(Args)]
+pub struct ListArgs {
+    /// Also list what changed outside any command
+    #[arg(long)]
+    all: bool,
+    #[command(flatten)]
+    scope: Scope,
+}
+
+#[derive(Args)]
+pub struct DiffArgs {
+    /// As `palisade changes` lists it [default: the command that `undo` would take back]
+    id: Option<String>,
+    #[command(flatten)]
+    scope: Scope,
+}
+
+#[derive(Args)]
+pub struct UndoArgs {
+    /// As `palisade changes` lists it [default: the last command that is not undone]
+    id: Option<String>,
+    /// Take back only these files or directories
+    #[arg(last = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Go ahead although files have changed since. Undoing the undo brings those changes back
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    scope: Scope,
+}
+
+pub fn list(locations: &Locations, ListArgs { all, scope }: ListArgs, json: bool) -> Result<()> {
+    let request = Request::Changes(ChangesQuery { target: target(locations, scope)?.0, id: None, all }.into());
+    let mut is_empty = true;
+    stream(locations, &request, |answer| {
+        let Response::Entry(entry) = answer else { return Ok(()) };
+        is_empty = false;
+        if json { print::json(&entry) } else { describe(&entry) }
+    })?;
+    if is_empty && !json {
+        print::line("No command has changed this workdir.")?;
+    }
+    Ok(())
+}
+
+pub fn diff(locations: &Locations, DiffArgs { id, scope }: DiffArgs, json: bool) -> Result<()> {
+    let request = Request::Diff(ChangesQuery { target: target(locations, scope)?.0, id, all: false }.into());
+    let show = |answer| match answer {
+        Response::Patch(patch) if json => print::json(&patch),
+        Response::Patch(patch) => io::stdout().write_all(harmless(&patch.patch).as_bytes()),
+        _ => Ok(()),
+    };
+    stream(locations, &request, show).map(drop)
+}
+
+pub fn undo(locations: &Locations, UndoArgs { id, paths, force, scope }: UndoArgs, json: bool) -> Result<i32> {
+    let (target, cwd) = target(locations, scope)?;
+    let paths = paths.iter().map(|path| cwd.join(path).into()).collect();
+    let undone = match stream(locations, &Request::Undo(Undo { target, id, paths, force }.into()), |_| Ok(()))? {
+        Response::Undone(undone) => undone,
+        other => return Err(connect::unexpected(&other)),
+    };
+    if json {
+        print::json(&undone)?;
+    } else {
+        print::line(one_line(&format!("Undid {}: {}", undone.undoes, undone.command)))?;
+        list_paths(&undone.changes)?;
+        print::line(format_args!("To take this back: palisade undo {}", undone.id))?;
+    }
+    for Skipped { path, reason } in &undone.skipped {
+        print::aside(one_line(&format!("palisade: {path} was not restored: {reason}")));
+    }
+    Ok((!undone.skipped.is_empty()).into())
+}
+
+fn target(locations: &Locations, scope: Scope) -> Result<(Target, PathBuf)> {
+    connect::target(locations, SessionArgs { scope, session: None, profile: None })
+}
+
+/// Shows each answer but the last, which it returns.
+fn stream(
+    locations: &Locations,
+    request: &Request,
+    mut show: impl FnMut(Response) -> io::Result<()>,
+) -> Result<Response> {
+    connect::retrying(|| {
+        let mut daemon = connect::or_start(locations)?;
+        let mut answer = connect::ask(&mut daemon, request, &[])?;
+        while !answer.is_final() {
+            match show(answer) {
+                // The reader, such as `head`, has had enough.
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(Response::Ok),
+                shown => shown?,
+            }
+            answer = daemon.receive().context("the daemon went away; try again")?;
+        }
+        if let Response::Error(failure) = answer { Err(failure.into()) } else { Ok(answer) }
+    })
+}
+
+fn describe(entry: &Entry) -> io::Result<()> {
+    let Entry { id, time, by, agent, command, changes, refs, undone, interrupted, overlapped } = entry;
+    let marks = [(undone, "undone"), (interrupted, "interrupted"), (overlapped, "overlapped another command")];
+    let marks: String = marks.iter().filter(|(is_so, _)| **is_so).map(|(_, mark)| format!("({mark})  ")).collect();
+    let who = if *by == Author::Command { agent } else { "-" };
+    print::line(one_line(&format!("{id}  {time}  {who}  {marks}{command}")))?;
+    list_paths(changes)?;
+    refs.iter().take(MOST_SHOWN).try_for_each(|MovedRef { name, from, .. }| {
+        print::line(one_line(&format!("  {:<9}{name} was at {from}", "git")))
+    })
+}
+
+fn list_paths(Changed { changed, more_changed }: &Changed) -> io::Result<()> {
+    // What cannot be undone is never among those left out.
+    let shown = changed.iter().enumerate().filter(|(at, change)| *at < MOST_SHOWN || change.not_covered.is_some());
+    let mut left = changed.len() + more_changed.unwrap_or(0);
+    for (_, Change { path, change, from, not_covered }) in shown {
+        let from = from.as_ref().map_or_else(String::new, |from| format!("{from} -> "));
+        let gap = not_covered.as_ref().map_or_else(String::new, |why| format!("  (not covered: {why})"));
+        print::line(one_line(&format!("  {:<9}{from}{path}{gap}", change.as_str())))?;
+        left -= 1;
+    }
+    if left > 0 { print::line(format_args!("  and {left} more")) } else { Ok(()) }
+}
+
+/// `text` with its lines and tabs, and nothing else that a terminal would act on.
+fn harmless(text: &str) -> String {
+    let line = |line: &str| {
+        let body = line.strip_suffix("\r\n").or(line.strip_suffix('\n')).unwrap_or(line);
+        body.split('\t').map(one_line).collect::<Vec<_>>().join("\t") + &line[body.len()..]
+    };
+    text.split_inclusive('\n').map(line).collect()
+}

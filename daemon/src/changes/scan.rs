@@ -1,0 +1,261 @@
+//! Comparing the tree with the store's copy, where the watcher says that they may differ.
+
+use std::collections::{BTreeMap, HashSet};
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use palisade_policy::UndoLimits;
+use palisade_protocol::Author;
+use rustix::fs::{AtFlags, Dir, OFlags, Stat, statat};
+use rustix::io::Errno;
+
+use super::batch::Batch;
+use super::slots::Slot;
+use super::state::{Gap, Kind, Row, Stamp, State};
+use super::store::Store;
+use super::{Progress, Recorder, git, now, output};
+use crate::guard::feed::{News, fingerprint};
+use crate::paths;
+
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy)]
+pub struct Look {
+    /// Also below the directories that are known already.
+    is_deep: bool,
+    /// Also into files whose stamp is as it was, which a write through a mapping can leave it.
+    pub is_close: bool,
+}
+
+pub struct Scan<'a> {
+    pub recorder: &'a Recorder,
+    pub store: &'a Store,
+    pub limits: UndoLimits,
+    pub batch: Batch<'a>,
+    ahead: Vec<(PathBuf, Look)>,
+    /// Git's objects, which are the first to do without if there is no room.
+    last: Vec<(PathBuf, Look)>,
+    /// New directories that may be build output, which git is asked about together.
+    undecided: BTreeMap<PathBuf, State>,
+    has_index_moved: bool,
+    /// The inodes that are found to have hard links.
+    pub newly_linked: HashSet<i64>,
+    seen: u64,
+    reported: Instant,
+    progress: Progress<'a>,
+}
+
+impl<'a> Scan<'a> {
+    pub fn new(recorder: &'a Recorder, store: &'a Store, limits: UndoLimits, progress: Progress<'a>) -> Result<Self> {
+        let (batch, reported) = (Batch::begin(store)?, Instant::now());
+        let (ahead, last, undecided, newly_linked, has_index_moved, seen) = Default::default();
+        Ok(Self {
+            recorder,
+            store,
+            limits,
+            batch,
+            ahead,
+            last,
+            undecided,
+            has_index_moved,
+            newly_linked,
+            seen,
+            reported,
+            progress,
+        })
+    }
+
+    /// Returns the number of the last hard-linked file that is watched, which was `linked` before.
+    pub fn run(mut self, News { mut paths, mut trees, walked }: News, linked: i64) -> Result<i64> {
+        let (Recorder { guard, tree, .. }, store) = (self.recorder, self.store);
+        let (quick, close) = (Look { is_deep: false, is_close: false }, Look { is_deep: false, is_close: true });
+        if !walked.is_empty() {
+            // Events may have been lost, and the limits or the secrets may be others now.
+            paths.extend(Slot::all(&store.slots())?.into_iter().flat_map(|slot| slot.written.into_keys()));
+            paths.extend(store.rows_with_gaps()?.into_iter().map(|(path, _)| path));
+        }
+        // Another session may have found that git now tracks what was left out.
+        if !walked.is_empty() || paths.iter().any(|path| git::is_index(tree, path)) {
+            trees.extend(guard.take_left_out());
+        }
+        let deep = Look { is_deep: true, is_close: walked.is_empty() };
+        trees.iter().try_for_each(|path| self.visit(path, deep))?;
+        paths.difference(&trees).try_for_each(|path| self.visit(path, close))?;
+        self.drain()?;
+        for (directory, sum) in walked {
+            if store.fingerprint(&directory)? != Some(sum) && self.is_covered(&directory)? {
+                self.list(&directory, quick)?;
+                self.drain()?;
+            }
+        }
+        if self.has_index_moved {
+            self.cover_tracked_output()?;
+        }
+
+        if !self.newly_linked.is_empty() {
+            store.other_names(&self.newly_linked)?.iter().try_for_each(|path| self.visit(path, quick))?;
+        }
+        for (path, _) in store.linked_since(linked)? {
+            guard.watch_links(&path);
+            self.visit(&path, quick)?;
+        }
+        let linked = store.number("SELECT last_linked FROM totals")?;
+        self.batch.finish(self.limits.store_size).map(|()| linked)
+    }
+
+    fn is_covered(&self, directory: &Path) -> Result<bool> {
+        let is_plain = |row: Row| row.state.is_directory() && row.state.gap.is_none();
+        Ok(self.is_root(directory) || self.store.row(directory)?.is_some_and(is_plain))
+    }
+
+    fn is_root(&self, path: &Path) -> bool {
+        self.recorder.roots.iter().any(|root| root == path)
+    }
+
+    fn visit(&mut self, path: &Path, look: Look) -> Result<()> {
+        let parent = paths::parent(path);
+        if self.is_root(path) || !self.is_covered(parent)? {
+            return Ok(());
+        }
+        let old = self.store.row(path)?;
+        // The first thing in a directory may show it to be a build's.
+        if old.is_none() && !self.is_root(parent) && !self.store.has_rows_in(parent)? {
+            return self.visit(parent, Look { is_deep: true, ..look });
+        }
+        let Some(opened) = self.open(parent, OFlags::PATH)? else { return Ok(()) };
+        self.entry(&opened, path, old, look).map(drop)
+    }
+
+    fn drain(&mut self) -> Result<()> {
+        loop {
+            if let Some((directory, look)) = self.ahead.pop() {
+                self.list(&directory, look)?;
+            } else if !self.undecided.is_empty() {
+                self.decide()?;
+            } else if let Some((directory, look)) = self.last.pop() {
+                self.list(&directory, look)?;
+            } else {
+                return Ok(());
+            }
+        }
+    }
+
+    fn list(&mut self, directory: &Path, look: Look) -> Result<()> {
+        let Some(opened) = self.open(directory, OFlags::RDONLY)? else { return Ok(()) };
+        self.recorder.guard.watch_closely(&opened);
+        let mut rows: BTreeMap<_, _> = self.store.rows_in(directory)?.into_iter().collect();
+        let (mut sum, started) = (Some(0_i64), now());
+        for entry in Dir::read_from(&opened)? {
+            let entry = entry?;
+            let name = entry.file_name().to_bytes();
+            if name != b"." && name != b".." {
+                let path = directory.join(paths::from_bytes(name));
+                let stat = self.entry(&opened, &path, rows.remove(&path), look)?;
+                let is_sure =
+                    |stat: &Stat| Kind::of(stat) == Some(Kind::Directory) || Stamp::of(stat).is_settled(started);
+                sum = sum.zip(stat.filter(is_sure)).map(|(sum, stat)| sum.wrapping_add(fingerprint(name, &stat)));
+            }
+        }
+        // A listing can miss what is being renamed, so each gets a look of its own.
+        for (path, old) in rows {
+            sum = None;
+            self.entry(&opened, &path, Some(old), look)?;
+        }
+        let is_pending = self.undecided.keys().any(|pending| pending.parent() == Some(directory));
+        self.store.set_fingerprint(directory, sum.filter(|_| !is_pending))
+    }
+
+    /// `None` if it has gone, which an event tells, or is closed to us and so to the jail.
+    fn open(&self, directory: &Path, flags: OFlags) -> Result<Option<OwnedFd>> {
+        match self.recorder.tree.on_host(directory, flags | OFlags::DIRECTORY) {
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::ACCESS) => Ok(None),
+            opened => opened.map(Some).with_context(|| format!("cannot open {directory:?}")),
+        }
+    }
+
+    fn entry(&mut self, parent: &OwnedFd, path: &Path, old: Option<Row>, look: Look) -> Result<Option<Stat>> {
+        self.seen += 1;
+        if self.seen.is_multiple_of(64) && self.reported.elapsed() > PROGRESS_INTERVAL {
+            (self.progress)(self.seen, true);
+            self.reported = Instant::now();
+        }
+        let stat = match statat(parent, paths::name(path), AtFlags::SYMLINK_NOFOLLOW) {
+            Ok(stat) => Some(stat),
+            Err(Errno::NOENT) => None,
+            Err(_) => return Ok(None),
+        };
+        match stat.as_ref().and_then(|stat| Some((Kind::of(stat)?, stat))) {
+            Some((Kind::Directory, stat)) if !output::is_cache(path) => {
+                self.directory(path, old, State::bare(Kind::Directory, stat.st_mode), look)?;
+            }
+            Some((Kind::Directory, _)) | None => self.batch.set(&self.recorder.tree, path, old, None, false)?,
+            Some((kind, stat)) => {
+                let has_changed = self.capture(parent, path, old, kind, stat, look)?;
+                self.has_index_moved |= has_changed && git::is_index(&self.recorder.tree, path);
+            }
+        }
+        Ok(stat)
+    }
+
+    fn directory(&mut self, path: &Path, old: Option<Row>, state: State, look: Look) -> Result<()> {
+        let known = old.filter(|old| old.state.is_directory());
+        if known.is_some_and(|old| old.state.gap.is_some()) {
+            self.recorder.guard.leave_out(path);
+        } else if (known.is_none() || (look.is_deep && !self.store.has_rows_in(path)?))
+            && self.recorder.may_be_output(path)
+        {
+            self.undecided.insert(path.into(), state);
+        } else {
+            self.put_directory(path, old, state)?;
+            if known.is_none() || look.is_deep {
+                let is_objects = git::objects_of(&self.recorder.tree, path).is_some();
+                if is_objects { &mut self.last } else { &mut self.ahead }
+                    .push((path.into(), Look { is_deep: true, ..look }));
+            }
+        }
+        Ok(())
+    }
+
+    fn put_directory(&mut self, path: &Path, old: Option<Row>, state: State) -> Result<()> {
+        let row = Row { state, stamp: Stamp::default(), is_settled: true, is_linked: false };
+        self.batch.set(&self.recorder.tree, path, old, Some(row), false)
+    }
+
+    fn decide(&mut self) -> Result<()> {
+        let (directories, states): (Vec<_>, Vec<_>) = std::mem::take(&mut self.undecided).into_iter().unzip();
+        let slots = Slot::all(&self.store.slots())?;
+        let is_running = |by| slots.iter().any(|slot| slot.header.by == by && !slot.is_job);
+        // What an undo puts back was covered.
+        let asked = if is_running(Author::Undo) { &[] } else { &directories[..] };
+        let output = self.recorder.output_among(asked, is_running(Author::Command));
+        for (directory, state) in directories.into_iter().zip(states) {
+            let gap = output.contains(&directory).then_some(Gap::Output);
+            self.put_directory(&directory, self.store.row(&directory)?, State { gap, ..state })?;
+            match gap {
+                Some(_) => self.recorder.guard.leave_out(&directory),
+                None => self.ahead.push((directory, Look { is_deep: true, is_close: false })),
+            }
+        }
+        Ok(())
+    }
+
+    /// What is in them was there before, so it is nobody's change.
+    fn cover_tracked_output(&mut self) -> Result<()> {
+        let mut left_out: BTreeMap<_, _> = self.store.rows_with_gaps()?.into_iter().collect();
+        left_out.retain(|_, row| row.state.is_directory());
+        let was_recording = std::mem::replace(&mut self.batch.is_recording, false);
+        for directory in self.recorder.tracked_among(&left_out.keys().cloned().collect::<Vec<_>>()) {
+            let old = left_out[&directory];
+            self.recorder.guard.take_left_out();
+            self.put_directory(&directory, Some(old), State { gap: None, ..old.state })?;
+            self.ahead.push((directory, Look { is_deep: true, is_close: false }));
+        }
+        self.drain()?;
+        self.batch.is_recording = was_recording;
+        let left_out = self.store.rows_with_gaps()?.into_iter().filter(|(_, row)| row.state.is_directory());
+        left_out.for_each(|(directory, _)| self.recorder.guard.leave_out(&directory));
+        Ok(())
+    }
+}

@@ -1,0 +1,160 @@
+//! The agent can neither blind the recorder nor turn an undo against the host.
+
+use std::os::unix::fs::PermissionsExt;
+
+use rustix::process::Signal;
+
+use crate::lab::{Lab, RunToEnd, first_line, signal};
+use crate::undo::{changed, id, snapshot, store, undo};
+
+#[test]
+fn quiet_ways_of_writing_are_seen() {
+    let lab = Lab::new();
+    lab.repository("echo node_modules > .gitignore; mkdir node_modules; touch node_modules/x");
+    let before = snapshot(&lab);
+    let python = |code: &str| format!("python3 -c 'import mmap, os; {code}'");
+    for script in [
+        "touch -r file /tmp/time; echo two > file; touch -r /tmp/time file".into(),
+        python(r#"f = open("file", "r+b"); m = mmap.mmap(f.fileno(), 0); f.close(); m[0] = 88"#),
+        python(r#"os.truncate("file", 1)"#),
+        "ln file node_modules/link; echo two > node_modules/link; rm node_modules/link".into(),
+        "ln -s .. node_modules/up; ln node_modules/up/file node_modules/l; echo 2 > node_modules/l; rm node_modules/{l,up}".into(),
+        "mv file node_modules/f; echo two > node_modules/f; mv node_modules/f file".into(),
+    ] {
+        assert_eq!(changed(&lab.json(&script)), ["modified file"], "{script}");
+        undo(&lab, &[]);
+        assert_eq!(snapshot(&lab), before, "{script}");
+    }
+    lab.run("ln file node_modules/link; echo file >> .gitignore").ok();
+    let other = lab.cli(&["run", "--json", "--session", "other", "-c", "echo two > node_modules/link"]).json();
+    assert_eq!(changed(&other), ["modified file"]);
+}
+
+#[test]
+fn changes_are_seen_when_the_watchers_queue_overflows() {
+    let lab = Lab::new();
+    lab.outside("mkdir d node_modules; echo one > d/file; touch node_modules/x").ok();
+    let script = "echo started; read; rm d/file; : > /tmp/done";
+    let mut command = lab.start(script);
+    let supervisor = lab.status()["sessions"][0]["pid"].as_u64().unwrap() as u32;
+    signal(supervisor, Signal::STOP);
+    let flood = "cd node_modules; n=$(cat /proc/sys/fs/inotify/max_queued_events); seq $((n < 200000 ? n : 200000)) | xargs touch";
+    let flooded = lab.outside(&format!("{flood}; echo lost > ../d/other"));
+    signal(supervisor, Signal::CONT);
+    flooded.ok();
+    drop(command.stdin.take());
+    command.ran().ok();
+    assert_eq!(changed(&lab.list("changes")[0]), ["deleted d/file", "created d/other"]);
+}
+
+#[test]
+fn changes_are_seen_without_watches() {
+    let lab = Lab::on_demand();
+    lab.write("d/e/file", "one");
+    let script = "set -e; echo 0 > /proc/sys/user/max_inotify_instances
+        $PALISADE run -c 'echo two > d/e/file'; $PALISADE undo >&2; $PALISADE stop >&2";
+    // The limit belongs to the namespace that `unshare` makes, not to the machine.
+    lab.command("unshare").args(["-Ur", "bash", "-c", script]).ran().ok();
+    assert_eq!(lab.read("d/e/file"), "one");
+}
+
+#[test]
+fn an_undo_never_follows_a_symlink() {
+    let lab = Lab::new();
+    lab.outside("mkdir d ../victim; echo own > d/file; echo own > leaf; echo CANARY > ../victim/file").ok();
+    let removal = lab.json("rm d/file leaf");
+    lab.run("rmdir d; ln -s ../victim d; ln -s ../victim/file leaf").ok();
+    lab.cli(&["undo", id(&removal)]).fails(125, &["\n  d\n", "\n  leaf\n"]);
+    undo(&lab, &[id(&removal), "--force"]);
+    assert_eq!(lab.outside("cat ../victim/file d/file leaf; find . -type l").ok(), "CANARY\nown\nown\n");
+}
+
+#[test]
+fn an_undo_plants_nothing_that_the_host_runs() {
+    let lab = Lab::new();
+    lab.repository("");
+    let planted =
+        "mkdir -p r/hooks; printf '#!/bin/sh\\n' > r/hooks/pre-commit; printf '[core]\\nfsmonitor = x\\n' > r/config
+        echo {} > .mcp.json";
+    lab.run(&lab.unchecked(planted)).ok();
+    assert!(lab.exists("r/hooks/pre-commit") && !lab.exists(".mcp.json"));
+    let removal = undo(&lab, &[]);
+    lab.run("mkdir -p r/objects r/refs; echo 'ref: refs/heads/main' > r/HEAD").ok();
+    lab.cli(&["undo", &removal, "--force"]).fails(1, &["r/hooks/pre-commit", "r/config"]);
+    assert!(
+        !lab.exists("r/hooks/pre-commit") && !lab.exists(".mcp.json") && !lab.read("r/config").contains("fsmonitor")
+    );
+}
+
+#[test]
+fn a_clone_with_the_users_settings_comes_back_whole() {
+    let lab = Lab::new();
+    lab.repository("mkdir .claude; echo {} > .claude/settings.json");
+    let empty = snapshot(&lab);
+    lab.run("git clone -q . copy").ok();
+    let cloned = (snapshot(&lab), lab.outside("find copy | sort").ok());
+    lab.run("rm -rf copy").ok();
+    undo(&lab, &[]);
+    assert_eq!((snapshot(&lab), lab.outside("find copy | sort").ok()), cloned);
+    undo(&lab, &[]);
+    assert_eq!(snapshot(&lab), empty);
+}
+
+#[test]
+fn the_store_is_private_and_holds_no_secret() {
+    let lab = Lab::new();
+    lab.repository("git remote add origin https://alice:CANARY-url@example.com/x");
+    lab.outside("echo CANARY-env > .env; echo CANARY-later > prod.yml; echo CANARY-moved > notes; echo PLAIN > plain")
+        .ok();
+    lab.run("git remote add other https://example.com/y; echo '# edit' >> prod.yml").ok();
+    lab.outside("echo CANARY-new > .env; mv notes .env.local; git config http.extraheader CANARY-header").ok();
+    lab.policy("[secrets]\nhide = [\"prod.yml\"]");
+    lab.run("git remote remove other").ok();
+    undo(&lab, &[]);
+    let config = lab.read(".git/config");
+    assert!(["CANARY-url", "CANARY-header", "example.com/y"].iter().all(|part| config.contains(part)), "{config}");
+
+    let store = store(&lab);
+    let found = lab.command("grep").args(["-rahoE", "CANARY-[a-z]+|PLAIN"]).arg(&store).ran().ok();
+    assert!(found.lines().all(|line| line == "PLAIN"), "{found}");
+    assert_eq!(store.metadata().unwrap().permissions().mode() & 0o777, 0o700);
+    lab.assert_stopped(&format!("ls {}", store.display()));
+}
+
+#[test]
+fn names_and_contents_cannot_drive_the_terminal() {
+    let lab = Lab::new();
+    lab.run("printf '\\e[2J\\r\\xc2\\x9b\\tx\\r\\n' > $'a\\e]0;b\\a\\nc' # \x1b[1m").ok();
+    for verb in ["changes", "diff", "undo"] {
+        let shown = lab.cli(&[verb]).ok();
+        assert!(shown.contains(r"a\u{1b}]0;b\u{7}\nc"), "{shown}");
+        assert!(!shown.replace("\r\n", "").contains(|c: char| c.is_control() && !"\n\t".contains(c)), "{shown:?}");
+    }
+}
+
+#[test]
+fn a_full_disk_gives_a_clear_error_and_loses_nothing() {
+    let lab = Lab::on_demand();
+    // Both file systems are in a mount namespace of the test's own.
+    let script = r#"set -e; mkdir ../state; mount -t tmpfs -o size=8m none ../state; mount -t tmpfs -o size=2m none .
+        cd "$PWD"; export PALISADE_STATE=$HOME/state; trap '$PALISADE stop > /dev/null' EXIT
+        fill() { head -c 9M /dev/zero > "$1" 2> /dev/null || true; }
+        seq 100000 > data; $PALISADE run -c true; echo ready
+        fill ../state/filler; truncate -s -40K ../state/filler
+        $PALISADE run -c 'seq 2 100000 > data' || true
+        $PALISADE run -c 'touch never' && exit 1
+        rm ../state/filler; fill filler
+        $PALISADE undo && exit 1
+        seq 2 100000 | cmp - data; rm filler
+        $PALISADE undo > /dev/null; seq 100000 | cmp - data; ls -A"#;
+    let mut child = lab.command("unshare");
+    child
+        .args(["-Urm", "bash", "-c", script])
+        .stdout(std::process::Stdio::piped())
+        .stderr(std::process::Stdio::piped());
+    let mut child = child.spawn().unwrap();
+    assert_eq!(first_line(&mut child), "ready\n");
+    let ran = child.ran();
+    assert_eq!(ran.stdout, "data\n", "{ran}");
+    ran.fails(0, &["free some space", "the undo is not finished", "No space left"]);
+}
