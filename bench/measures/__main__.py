@@ -11,7 +11,7 @@ from compat.suite.cases import CASES
 from compat.suite.isolation import isolate
 from compat.suite.lab import Lab, scratch_lab
 
-from . import builds, cargo, commands, hooks, memory, peers, race, report, trees
+from . import builds, cargo, commands, hooks, memory, peers, race, report, trees, undo
 from .table import Row
 
 IN_A_LAB: dict[str, Callable[[Lab], Iterator[Row]]] = {
@@ -26,6 +26,7 @@ IN_A_LAB: dict[str, Callable[[Lab], Iterator[Row]]] = {
     "million": trees.million,
     "secrets": trees.with_secrets,
     "race": race.measure,
+    "undo": undo.measure,
 }
 NAMES = ("peers", *IN_A_LAB, "audit", "builds", "check", "relay")
 Measure = Callable[[], Iterator[Row]]

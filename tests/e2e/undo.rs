@@ -134,7 +134,7 @@ fn damage_to_git_is_undone() {
         .ok();
     let before = git_state(&lab);
     for damage in [
-        "rm -rf .git",
+        "find .git -delete",
         "echo junk > .git/index; : > .git/HEAD; rm -r .git/refs",
         "chmod -R u+w .git/objects; find .git/objects -type f -exec truncate -s 9 {} +",
         "git branch -D build; git remote add other https://example.com/x; git commit -qm third",
@@ -236,6 +236,6 @@ fn nothing_is_kept_for_a_read_only_session_or_with_undo_off() {
     assert_eq!(lab.json("echo > new")["changed"], json!([]));
     lab.cli(&["undo"]).fails(126, &["undo.enabled"]);
     assert!(!lab.state().join(format!("users/{}/v1/changes", rustix::process::geteuid().as_raw())).exists());
-    lab.policy("");
+    lab.policy("[undo]\nenabled = true");
     assert_eq!(changed(&lab.json("rm new")), ["deleted new"]);
 }
