@@ -83,12 +83,12 @@ impl<'a> Batch<'a> {
         slots.iter().filter(|slot| slot.is_dead).try_for_each(Slot::free)?;
 
         self.touched.extend(slots.into_iter().filter(|slot| !slot.is_job).map(|slot| slot.header.id));
-        let (mut has_more, mut has_dropped) = (has_written, false);
-        while has_more && store.bytes_in_use()? as u64 > store_size {
+        let mut has_more = has_written && store.bytes_in_use()? > store_size;
+        // A tenth more than need be, so that the next command does not have to again.
+        while has_more && store.bytes_in_use()? > store_size / 10 * 9 {
             store.atomically(|| store.drop_oldest(&self.touched).map(|dropped| has_more = dropped))?;
-            has_dropped |= has_more;
         }
-        if self.is_scrubbing || has_dropped || !self.is_recording {
+        if self.is_scrubbing || !self.is_recording || (has_written && store.bytes_on_disk()? > store_size) {
             store.empty_log()?;
         }
         Ok(store.db.execute_batch("PRAGMA shrink_memory")?)

@@ -146,7 +146,7 @@ impl<'a> Scan<'a> {
         let Some(opened) = self.open(directory, OFlags::RDONLY)? else { return Ok(()) };
         self.recorder.guard.watch_closely(&opened);
         let mut rows: BTreeMap<_, _> = self.store.rows_in(directory)?.into_iter().collect();
-        let (mut sum, started) = (Some(0_i64), now());
+        let (mut sum, started, undecided) = (Some(0_i64), now(), self.undecided.len());
         for entry in Dir::read_from(&opened)? {
             let entry = entry?;
             let name = entry.file_name().to_bytes();
@@ -163,8 +163,7 @@ impl<'a> Scan<'a> {
             sum = None;
             self.entry(&opened, &path, Some(old), look)?;
         }
-        let is_pending = self.undecided.keys().any(|pending| pending.parent() == Some(directory));
-        self.store.set_fingerprint(directory, sum.filter(|_| !is_pending))
+        self.store.set_fingerprint(directory, sum.filter(|_| self.undecided.len() == undecided))
     }
 
     /// `None` if it has gone, which an event tells, or is closed to us and so to the jail.

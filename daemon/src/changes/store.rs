@@ -14,6 +14,7 @@ use rusqlite::{Connection, OpenFlags, Params};
 use crate::{paths, sys};
 
 const STORES: &str = "v1/changes";
+const DATABASE_ENDS: [&str; 3] = ["", "-wal", "-shm"];
 const VERSION: i64 = 1;
 /// A store that no command has used for this long is removed.
 const EXPIRY: Duration = Duration::from_secs(30 * 24 * 60 * 60);
@@ -45,13 +46,14 @@ impl Store {
 
         let turn = File::open(directory.join("running"))?;
         turn.lock()?;
-        let path = Path::new("/proc/self/cwd").join(&directory).join("store.sqlite");
+        let path = Path::new("/proc/self/cwd").join(database(&directory, ""));
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let db = Connection::open_with_flags_and_vfs(path, flags, sys::literal_vfs())?;
         // Or a query is planned again for each value that it is given.
         db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         db.set_prepared_statement_cache_capacity(48);
-        let damaged = || format!("to start again with no history, remove {:?}", std::path::absolute(&directory).ok());
+        let whole = std::path::absolute(&directory)?;
+        let damaged = || format!("to start again with no history, remove {whole:?}");
         match db.pragma_query_value(None, "user_version", |row| row.get(0)) {
             Ok(VERSION) => {}
             Ok(0) => {
@@ -134,10 +136,20 @@ impl Store {
         self.number("PRAGMA wal_checkpoint(TRUNCATE)").map(drop)
     }
 
-    pub fn bytes_in_use(&self) -> Result<i64> {
-        let pages = self.number("PRAGMA page_count")? - self.number("PRAGMA freelist_count")?;
-        Ok(pages * self.number("PRAGMA page_size")? + self.number("SELECT blob_bytes FROM totals")?)
+    /// What the store would take with its log emptied.
+    pub fn bytes_in_use(&self) -> Result<u64> {
+        let database = self.number("PRAGMA page_count")? * self.number("PRAGMA page_size")?;
+        Ok((database + self.number("SELECT blob_bytes FROM totals")?) as u64)
     }
+
+    pub fn bytes_on_disk(&self) -> Result<u64> {
+        let size = |end: &&str| fs::metadata(database(&self.directory, end)).map_or(0, |file| file.len());
+        Ok(DATABASE_ENDS.iter().map(size).sum::<u64>() + self.number("SELECT blob_bytes FROM totals")? as u64)
+    }
+}
+
+fn database(directory: &Path, end: &str) -> PathBuf {
+    directory.join(format!("store.sqlite{end}"))
 }
 
 /// Removes the stores of workdirs that are no longer worked in.
@@ -151,7 +163,7 @@ pub fn sweep() -> io::Result<()> {
         all.lock()?;
         if File::open(&store)?.try_lock().is_ok() {
             // The database goes first: without it, what is left is only stray files.
-            ["", "-wal", "-shm"].iter().for_each(|end| drop(fs::remove_file(store.join(format!("store.sqlite{end}")))));
+            DATABASE_ENDS.iter().for_each(|end| drop(fs::remove_file(database(&store, end))));
             fs::remove_dir_all(store)?;
         }
         all.unlock()?;

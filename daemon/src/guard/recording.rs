@@ -102,7 +102,8 @@ impl Guard {
         self.with(|Inner { state, .. }| {
             let by_name = state.site.tree().relative(path).is_some_and(|path| state.secrets.has_secret_name(path));
             let may_be_secret = by_name || state.secrets.knows(inode);
-            if matches!(paths::name(path), b"config" | b"config.worktree") {
+            let may_be_config = matches!(paths::name(path), b"config" | b"config.worktree");
+            if may_be_config {
                 state.take_events(&mut |_| {})?;
             }
             if may_be_secret && !state.secrets.hidden.contains_key(path) {
@@ -112,6 +113,8 @@ impl Guard {
             Ok(match () {
                 () if state.secrets.hidden.contains_key(path) => Standing::Hidden { by_name },
                 () if state.host_files.configs.is_mounted(path) => Standing::Config,
+                // The host has moved it, and the mount with it.
+                () if may_be_config && state.site.covers.exposed(path).is_none() => Standing::Config,
                 () if may_be_secret => Standing::Shown,
                 () if state.host_files.frozen_at(path).is_some() => Standing::Frozen,
                 () => Standing::Plain,
