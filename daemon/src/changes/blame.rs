@@ -66,7 +66,8 @@ fn blame(slots: &[Slot], found: &Found) -> (Option<usize>, bool) {
     }
     // A dead span wrote nothing long after its last sign of life, unless it had the file open.
     let could_have = |slot: &Slot| {
-        !slot.is_job && !(slot.is_dead && is_written && *at > slot.active + WRITE_LATENCY && opened(slot).is_none())
+        let is_too_late = slot.is_dead && is_written && *at > slot.active + WRITE_LATENCY && opened(slot).is_none();
+        !slot.is_job && !is_too_late
     };
     let running: Vec<_> = (0..slots.len()).filter(|&index| could_have(&slots[index])).collect();
     if *needs_proof || running.is_empty() {

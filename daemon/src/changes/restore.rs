@@ -37,7 +37,10 @@ impl Restorer<'_> {
     pub fn apply(&self, Plan { steps, skipped, .. }: &mut Plan) -> Result<()> {
         let mut note = |path: &Path, result: Result<()>| match result {
             Err(error) if is_full(&error) => Err(error.context(format!("cannot restore {path:?}"))),
-            result => Ok(skipped.extend(result.err().map(|error| (path.into(), format!("{error:#}"))))),
+            result => {
+                skipped.extend(result.err().map(|error| (path.into(), format!("{error:#}"))));
+                Ok(())
+            }
         };
         let is_directory =
             |step: &Step| (step.now.map(|now| now.state.is_directory()), step.wanted.map(State::is_directory));

@@ -102,7 +102,8 @@ impl Guard {
         self.with(|Inner { state, .. }| {
             let by_name = state.site.tree().relative(path).is_some_and(|path| state.secrets.has_secret_name(path));
             let may_be_secret = by_name || state.secrets.knows(inode);
-            let may_be_config = matches!(paths::name(path), b"config" | b"config.worktree");
+            let may_be_config = matches!(paths::name(path), b"config" | b"config.worktree")
+                && repository::is_git_directory(state.site.tree(), paths::parent(path));
             if may_be_config {
                 state.take_events(&mut |_| {})?;
             }
