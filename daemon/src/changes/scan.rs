@@ -71,16 +71,17 @@ impl<'a> Scan<'a> {
     pub fn run(mut self, News { mut paths, mut trees, walked }: News, linked: i64) -> Result<i64> {
         let (Recorder { guard, tree, .. }, store) = (self.recorder, self.store);
         let (quick, close) = (Look { is_deep: false, is_close: false }, Look { is_deep: false, is_close: true });
-        if !walked.is_empty() {
+        let has_walked = !walked.is_empty();
+        if has_walked {
             // Events may have been lost, and the limits or the secrets may be others now.
             paths.extend(Slot::all(&store.slots())?.into_iter().flat_map(|slot| slot.written.into_keys()));
             paths.extend(store.rows_with_gaps()?.into_iter().map(|(path, _)| path));
         }
         // Another session may have found that git now tracks what was left out.
-        if !walked.is_empty() || paths.iter().any(|path| git::is_index(tree, path)) {
+        if has_walked || paths.iter().any(|path| git::is_index(tree, path)) {
             trees.extend(guard.take_left_out());
         }
-        let deep = Look { is_deep: true, is_close: walked.is_empty() };
+        let deep = Look { is_deep: true, is_close: !has_walked };
         trees.iter().try_for_each(|path| self.visit(path, deep))?;
         paths.difference(&trees).try_for_each(|path| self.visit(path, close))?;
         self.drain()?;
@@ -97,7 +98,8 @@ impl<'a> Scan<'a> {
         if !self.newly_linked.is_empty() {
             store.other_names(&self.newly_linked)?.iter().try_for_each(|path| self.visit(path, quick))?;
         }
-        for (path, _) in store.linked_since(linked)? {
+        // A walk may have come with a new watcher.
+        for (path, _) in store.linked_since(if has_walked { 0 } else { linked })? {
             guard.watch_links(&path);
             self.visit(&path, quick)?;
         }

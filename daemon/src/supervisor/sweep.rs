@@ -29,6 +29,7 @@ pub fn sweep() -> io::Result<()> {
         return Ok(());
     }
     File::create(STAMP)?.set_modified(SystemTime::now())?;
+    let _ = crate::changes::sweep();
     for lasting in entries(Path::new(WORKDIRS))?.filter(|lasting| is_abandoned(lasting)) {
         let _ = prune(&lasting);
     }
