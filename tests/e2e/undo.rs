@@ -134,7 +134,7 @@ fn damage_to_git_is_undone() {
         .ok();
     let before = git_state(&lab);
     for damage in [
-        "find .git -delete",
+        r#"python3 -c 'import shutil; shutil.rmtree(".git", ignore_errors=True)'"#,
         "echo junk > .git/index; : > .git/HEAD; rm -r .git/refs",
         "chmod -R u+w .git/objects; find .git/objects -type f -exec truncate -s 9 {} +",
         "git branch -D build; git remote add other https://example.com/x; git commit -qm third",

@@ -140,9 +140,9 @@ fn a_full_disk_gives_a_clear_error_and_loses_nothing() {
         cd "$PWD"; export PALISADE_STATE=$HOME/state; trap '$PALISADE stop > /dev/null' EXIT
         fill() { head -c 9M /dev/zero > "$1" 2> /dev/null || true; }
         seq 100000 > data; $PALISADE run -c true; echo ready
-        fill ../state/filler; truncate -s -40K ../state/filler
-        $PALISADE run -c 'seq 2 100000 > data' || true
-        $PALISADE run -c 'touch never' && exit 1
+        fill ../state/filler
+        $PALISADE run -c 'seq 2 100000 > data'
+        $PALISADE undo -- data >&2 && exit 1
         rm ../state/filler; fill filler
         $PALISADE undo && exit 1
         seq 2 100000 | cmp - data; rm filler
@@ -156,5 +156,12 @@ fn a_full_disk_gives_a_clear_error_and_loses_nothing() {
     assert_eq!(first_line(&mut child), "ready\n");
     let ran = child.ran();
     assert_eq!(ran.stdout, "data\n", "{ran}");
-    ran.fails(0, &["free some space", "the undo is not finished", "No space left"]);
+    ran.fails(
+        0,
+        &[
+            "not covered by undo: data (the disk that holds Palisade's state is full)",
+            "the undo is not finished",
+            "No space left",
+        ],
+    );
 }

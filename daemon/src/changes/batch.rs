@@ -7,6 +7,7 @@ use anyhow::Result;
 
 use super::blame::{self, Found};
 use super::history::Delta;
+use super::room::Room;
 use super::slots::Slot;
 use super::state::{Gap, Hash, Row, State};
 use super::store::Store;
@@ -23,6 +24,7 @@ pub struct Batch<'a> {
     pub is_recording: bool,
     /// The size of the files that the copy of the tree holds.
     pub tree_bytes: i64,
+    pub room: Room,
     /// Files that have become secrets: the paths of those that are so by name, and the contents of all.
     pub secret_paths: HashSet<PathBuf>,
     pub secret_hashes: HashSet<Hash>,
@@ -35,11 +37,23 @@ pub struct Batch<'a> {
 
 impl<'a> Batch<'a> {
     pub fn begin(store: &'a Store) -> Result<Self> {
+        let room = Room::measure(&store.directory)?;
         store.execute("BEGIN", ())?;
         let is_recording = store.number("SELECT is_ready FROM totals")? != 0;
         let tree_bytes = store.number("SELECT tree_bytes FROM totals")?;
         let (secret_paths, secret_hashes, is_scrubbing, found, touched, pending) = Default::default();
-        Ok(Self { store, is_recording, tree_bytes, secret_paths, secret_hashes, is_scrubbing, found, touched, pending })
+        Ok(Self {
+            store,
+            is_recording,
+            tree_bytes,
+            room,
+            secret_paths,
+            secret_hashes,
+            is_scrubbing,
+            found,
+            touched,
+            pending,
+        })
     }
 
     /// Puts `new` in place of `old`, and removes whatever was below it.
@@ -88,8 +102,10 @@ impl<'a> Batch<'a> {
         while has_more && store.bytes_in_use()? > store_size / 10 * 9 {
             store.atomically(|| store.drop_oldest(&self.touched).map(|dropped| has_more = dropped))?;
         }
-        if self.is_scrubbing || !self.is_recording || (has_written && store.bytes_on_disk()? > store_size) {
-            store.empty_log()?;
+        let is_cramped = has_written && (self.room.is_scarce() || store.bytes_on_disk()? > store_size);
+        if self.is_scrubbing || !self.is_recording || is_cramped {
+            // All is committed, and a log that stays as it is does no harm.
+            let _ = store.empty_log();
         }
         Ok(store.db.execute_batch("PRAGMA shrink_memory")?)
     }

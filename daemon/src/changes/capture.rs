@@ -89,6 +89,10 @@ impl Scan<'_> {
         // The other half is what lets the last command always be undone.
         } else if !is_hidden && growth > 0 && (self.batch.tree_bytes + growth) as u64 > self.limits.store_size / 2 {
             return Ok(Contents::Missing(Gap::NoRoom));
+        } else if !is_hidden && !self.batch.room.take(size) {
+            // What is kept already is not given up for a second look.
+            let kept = old.filter(|old| old.state.has_contents() && old.stamp == stamp);
+            return Ok(kept.map_or(Contents::Missing(Gap::DiskFull), |old| Contents::Kept(old.state.hash)));
         }
 
         let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;

@@ -14,6 +14,7 @@ mod index;
 pub mod output;
 mod plan;
 mod restore;
+mod room;
 mod scan;
 mod show;
 mod slots;

@@ -73,8 +73,9 @@ impl Plan {
             {
                 continue;
             }
+            let is_kept_since = now.zip(*after).is_some_and(|(now, after)| now.stamp.identity() == after.hash);
             // Git may have packed or pruned it since.
-            let is_expected = state == *after || (state.is_none() && is_immutable(tree, path));
+            let is_expected = state == *after || is_kept_since || (state.is_none() && is_immutable(tree, path));
             if (*is_mixed || !is_expected) && midway.get(path) != Some(&state) {
                 plan.conflicts.insert(path.clone());
             }

@@ -24,6 +24,7 @@ pub enum Gap {
     Unreadable = 3,
     Secret = 4,
     Output = 5,
+    DiskFull = 6,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,6 +75,7 @@ impl Gap {
             Self::NoRoom => "the workdir's files take more than half of the policy's undo.store_size",
             Self::Unreadable => "it cannot be read",
             Self::Secret => "it is hidden as a secret",
+            Self::DiskFull => "the disk that holds Palisade's state is full",
             Self::Output => "it is build output",
         }
     }
@@ -106,7 +108,7 @@ impl FromSql for State {
     fn column_result(value: ValueRef) -> FromSqlResult<Self> {
         let [kind, gap, high, low, hash @ ..] = <[u8; 20]>::column_result(value)?;
         let kinds = [Kind::File, Kind::Directory, Kind::Symlink, Kind::Fifo];
-        let gaps = [Gap::TooLarge, Gap::NoRoom, Gap::Unreadable, Gap::Secret, Gap::Output];
+        let gaps = [Gap::TooLarge, Gap::NoRoom, Gap::Unreadable, Gap::Secret, Gap::Output, Gap::DiskFull];
         Ok(Self {
             kind: kinds.into_iter().find(|known| *known as u8 == kind).ok_or(FromSqlError::InvalidType)?,
             gap: gaps.into_iter().find(|known| *known as u8 == gap),
