@@ -1,7 +1,7 @@
 //! `find`, whose arguments are a language of their own.
 
+use super::batch::replace;
 use super::judge::Case;
-use super::wrappers::replace;
 use super::{Check, Origin};
 use crate::path::base_name;
 use crate::rules::files::Access;
@@ -97,6 +97,9 @@ impl Check<'_> {
         }
         if self.facts.is_some() {
             return;
+        }
+        if case.argv.iter().any(Arg::has_unknown) {
+            self.runs_unknown();
         }
         let found = find.found();
         let found = Arg { text: (*found.text).into(), glob: found.glob };

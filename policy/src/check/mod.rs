@@ -1,10 +1,12 @@
 //! One check: follows a script or an argument list to each command in it, and judges each.
 
+mod batch;
 mod conditions;
 mod find;
 mod functions;
 mod judge;
 mod output;
+mod scope;
 mod state;
 mod walk;
 mod wrappers;

@@ -11,6 +11,9 @@ pub(super) fn plain(argv: &[Arg], stdin: Option<&[u8]>) -> Option<Vec<u8>> {
     let (program, args) = argv.split_first()?;
     match (base_name(&program.text), args) {
         (b"echo", _) => Some(echo(args)),
+        (b"printf", [dashes, format, args @ ..]) if *dashes.text == *b"--" => {
+            Some(printf(&decode_escapes(&format.text), args))
+        }
         (b"printf", [format, args @ ..]) => Some(printf(&decode_escapes(&format.text), args)),
         (b"cat", []) => stdin.map(<[u8]>::to_vec),
         _ => None,
@@ -27,9 +30,12 @@ fn echo(args: &[Arg]) -> Vec<u8> {
         _ => false,
     };
     let (options, words) = args.split_at(args.iter().take_while(is_option).count());
-    match options.iter().any(|option| option.text.contains(&b'e')) {
-        true => decode_escapes(&join(words)),
-        false => join(words),
+    let text = join(words);
+    match options.iter().flat_map(|option| option.text.iter()).rfind(|letter| matches!(letter, b'e' | b'E')) {
+        // Each shell's `echo` has its own way with octal.
+        Some(b'e') if text.windows(2).any(|pair| matches!(pair, [b'\\', b'0'..=b'7'])) => vec![UNKNOWN],
+        Some(b'e') => decode_escapes(&text),
+        _ => text,
     }
 }
 
@@ -52,8 +58,9 @@ fn printf(format: &[u8], args: &[Arg]) -> Vec<u8> {
             rest = more.get(1..).unwrap_or_default();
         }
         if args.len() == 0 || args.len() == unused {
-            break;
+            return out;
         }
     }
+    out.push(UNKNOWN);
     out
 }

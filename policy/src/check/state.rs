@@ -108,10 +108,11 @@ impl Check<'_> {
     /// Follows the builtins that change what later words mean.
     pub(super) fn builtin(&mut self, name: &[u8], args: &[Arg]) {
         let mut operands = args.iter().filter(|arg| arg.text.len() < 2 || arg.text[0] != b'-');
-        if matches!(name, b"let" | b"printf" | b"read" | b"set" | b"test" | b"[" | b"unset" | b"compgen") {
+        if matches!(name, b"printf" | b"read" | b"set" | b"test" | b"[" | b"unset" | b"compgen") {
             args.iter().for_each(|arg| self.may_expand(&arg.text));
         }
         match name {
+            b"let" => self.runs_unknown(),
             // Each can make a name stand for another program.
             b"alias" | b"hash" if operands.next().is_some() => self.runs_unknown(),
             b"cd" | b"pushd" => match operands.next() {
@@ -127,6 +128,9 @@ impl Check<'_> {
             }
             b"read" => operands.for_each(|arg| self.set(&arg.text, &[UNKNOWN])),
             b"unset" => operands.for_each(|arg| {
+                if arg.has_unknown() {
+                    self.runs_unknown();
+                }
                 self.functions.set(&arg.text, Truth::No);
                 self.set(&arg.text, b"");
             }),

@@ -6,7 +6,7 @@ use super::conditions::Truth;
 use super::{Check, Origin, output};
 use crate::rules::files::Access;
 use crate::shell::expand::{Arg, unescape_backticks};
-use crate::shell::{self, Command, Event, Options, Role, Scope, Script, UNKNOWN, joined};
+use crate::shell::{self, Command, Event, Options, Role, Script, UNKNOWN, joined};
 
 /// A simple command with its words expanded.
 #[derive(Default)]
@@ -40,13 +40,6 @@ impl Check<'_> {
         });
     }
 
-    pub(super) fn in_subshell(&mut self, inside: impl FnOnce(&mut Self)) {
-        let (before, functions) = (self.shell.clone(), self.functions.mark());
-        inside(self);
-        self.functions.undo_since(functions);
-        self.shell = before;
-    }
-
     fn walk(&mut self, script: &Script, source: &[u8]) {
         if let Some(fault) = script.fault.filter(|fault| fault.is_limit()) {
             return self.refuse(fault, source);
@@ -60,37 +53,16 @@ impl Check<'_> {
             match *event {
                 _ if self.stopped => return,
                 Event::Mark => {}
-                Event::Enter(scope) => {
-                    scopes.push((scope, self.shell.clone(), self.functions.mark()));
-                    self.functions.postponed += usize::from(scope == Scope::Function);
-                    if scope == Scope::Function && self.moves {
-                        self.shell.forget_directory();
-                    }
-                }
-                Event::Leave => match scopes.pop() {
-                    Some((Scope::Subshell, before, functions)) => {
-                        self.shell = before;
-                        self.functions.undo_since(functions);
-                    }
-                    Some((scope, before, _)) => {
-                        self.shell.doubt(&before);
-                        self.functions.postponed -= usize::from(scope == Scope::Function);
-                    }
-                    None => {}
-                },
+                Event::Enter(scope) => scopes.push(self.enter(scope)),
+                Event::Leave => scopes.pop().into_iter().for_each(|entered| self.leave(entered)),
                 Event::Command(command) => self.command(script, source, command, &mut pipe),
-                Event::Function { name, is_sure } => {
-                    let name = joined(name.of(source));
-                    // Whether an `eval` or a handler runs is not known here.
-                    let is_defined = if is_sure && self.depth == 0 { Truth::Yes } else { Truth::Unknown };
-                    self.functions.set(&name, is_defined.max(self.functions.has(&name)));
-                }
+                Event::Function { name, is_sure } => self.define(name.of(source), is_sure),
                 Event::Backticks { text, in_double_quotes } => {
                     let script = unescape_backticks(text.of(source), in_double_quotes);
                     self.in_subshell(|check| check.inner_script(&script));
                 }
                 Event::Expansion(text) => _ = self.expand_text(joined(text.of(source))),
-                Event::QuotedCode => self.runs_unknown(),
+                Event::Evaluation => self.runs_unknown(),
                 Event::Substitution(text) => self.in_subshell(|check| check.inner_script(text.of(source))),
             }
         }

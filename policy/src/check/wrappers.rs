@@ -1,5 +1,6 @@
 //! Sees through a command that runs another.
 
+use super::batch::batch;
 use super::judge::Case;
 use super::{Check, Origin, output};
 use crate::rules::arguments::Call;
@@ -45,8 +46,7 @@ impl Check<'_> {
         if matches!(best_fit(&wrapper.except, own), Fit::Yes(_)) {
             return;
         }
-        // An unknown word may be several, and so move the start of the command.
-        if wrapper.runs != Runs::Nothing && args[..start].iter().any(|arg| arg.text.contains(&UNKNOWN)) {
+        if self.hides_its_start(wrapper, own, if wrapper.runs == Runs::Handler { args } else { &args[..start] }) {
             self.runs_unknown();
         }
         self.follow_directory_options(own);
@@ -58,17 +58,19 @@ impl Check<'_> {
         let mut scripts = options.values(&wrapper.script_options).peekable();
         match scripts.peek() {
             None => self.operands(wrapper, own, rest, Origin { in_shell: case.origin.in_shell, ..origin }),
-            // `env -S` splits its value, and goes on with the arguments after it.
             Some(first) if wrapper.runs == Runs::Program && wrapper.skip == 0 => {
-                let mut line = first.text.to_vec();
-                for arg in &args[first.index + 1..] {
-                    line.push(b' ');
-                    line.extend(shlex::bytes::try_quote(&arg.text).as_deref().unwrap_or(&[UNKNOWN]));
-                }
-                self.new_shell(&line);
+                self.new_shell(&split_string(first.text, &args[first.index + 1..]));
             }
             Some(_) => scripts.for_each(|script| self.new_shell(script.text)),
         }
+    }
+
+    /// An unknown word may be several, and an option may be short for one that takes a value.
+    fn hides_its_start(&self, wrapper: &Wrapper, own: Call, leading: &[Arg]) -> bool {
+        let syntax = || self.rules.programs.identify(own.names.own).1;
+        let is_cut_short = |key: &[u8]| key.starts_with(b"--") && syntax().is_some_and(|s| s.values.has_longer(key));
+        wrapper.runs != Runs::Nothing
+            && (leading.iter().any(Arg::has_unknown) || own.options.iter().any(|option| is_cut_short(option.key)))
     }
 
     /// `own` is the wrapper with its own arguments, and `rest` is what follows them.
@@ -105,7 +107,10 @@ impl Check<'_> {
                 self.inner_script(&rest[0].text);
                 self.functions.postponed -= 1;
             }
-            Runs::Shell if own.has(b"c") => self.new_shell(first.unwrap_or_default()),
+            Runs::Shell if own.has(b"c") => {
+                let script = rest.get(usize::from(first == Some(b"-")));
+                self.new_shell(script.map_or(&[], |script| &script.text));
+            }
             Runs::Shell if first.is_none() || reads_stdin || own.has(b"s") => {
                 self.new_shell(origin.stdin.unwrap_or(&[UNKNOWN]));
             }
@@ -146,45 +151,22 @@ fn start_of_inner(wrapper: &Wrapper, named: usize, case: Case) -> usize {
     }
 }
 
+/// As a script, what `env -S` runs: it splits its value, and goes on with the arguments after it.
+fn split_string(value: &[u8], args: &[Arg]) -> Vec<u8> {
+    let mut line = [if value.starts_with(b"-") { &b"env "[..] } else { b"" }, value].concat();
+    for at in 1..line.len() {
+        if line[at - 1..=at] == *br"\_" {
+            line[at - 1..=at].fill(b' ');
+        }
+    }
+    for arg in args {
+        line.push(b' ');
+        line.extend(shlex::bytes::try_quote(&arg.text).as_deref().unwrap_or(&[UNKNOWN]));
+    }
+    line
+}
+
 /// The name in `name@1.2`.
 fn without_version(package: &[u8]) -> Option<&[u8]> {
     package.iter().rposition(|&b| b == b'@').filter(|&at| at > 0).map(|at| &package[..at])
-}
-
-/// The command that `xargs` runs.
-fn batch<'a>(own: Call, command: &[Arg<'a>], stdin: Option<&'a [u8]>) -> Vec<Arg<'a>> {
-    let marker = own.options.iter().find_map(|option| match option.key {
-        b"I" => option.value.map(|value| value.text),
-        b"i" | b"--replace" => Some(b"{}"),
-        _ => None,
-    });
-    if let Some(marker) = marker {
-        return command.iter().map(|arg| replace(arg, marker, &Arg::unknown())).collect();
-    }
-    let mut argv = command.to_vec();
-    // xargs has quoting rules of its own.
-    let stdin = stdin.filter(|text| !text.iter().any(|byte| b"'\"\\".contains(byte)));
-    match stdin.filter(|_| !"0 d a --null --delimiter --arg-file".split(' ').any(|key| own.has(key.as_bytes()))) {
-        Some(text) => argv.extend(text.split(u8::is_ascii_whitespace).filter(|w| !w.is_empty()).map(Arg::literal)),
-        None => argv.push(Arg::unknown()),
-    }
-    argv
-}
-
-/// Puts `value` in place of an argument that is just `marker`. Inside a longer argument, which may
-/// be a script, the marker becomes unknown.
-pub(super) fn replace<'a>(arg: &Arg<'a>, marker: &[u8], value: &Arg<'a>) -> Arg<'a> {
-    if *arg.text == *marker {
-        return value.clone();
-    }
-    if !(1..=32).contains(&marker.len()) {
-        return arg.clone();
-    }
-    let (mut text, mut rest) = (Vec::with_capacity(arg.text.len()), &*arg.text);
-    while let [first, more @ ..] = rest {
-        let (byte, after) = rest.strip_prefix(marker).map_or((*first, more), |after| (UNKNOWN, after));
-        text.push(byte);
-        rest = after;
-    }
-    Arg { text: text.into(), glob: arg.glob }
 }

@@ -37,6 +37,11 @@ impl OptionNames {
         !key.is_empty() && self.0.split(|&b| b == b' ').any(|name| name == key)
     }
 
+    /// Whether `key` is only the start of one of them.
+    pub(crate) fn has_longer(&self, key: &[u8]) -> bool {
+        !self.contains(key) && self.0.split(|&b| b == b' ').any(|name| name.starts_with(key))
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

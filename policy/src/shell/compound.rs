@@ -254,7 +254,7 @@ impl<'a> Parser<'a> {
         if !self.compound()? {
             // The first word is the coprocess's name only if a compound command follows it.
             self.at = self.end_of_name(self.at);
-            let named = matches!(self.peek(), Some(b' ' | b'\t'));
+            let named = matches!(self.peek(), Some(b' ' | b'\t' | b'('));
             self.blanks();
             if !(named && self.compound()?) {
                 self.at = start;

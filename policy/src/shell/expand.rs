@@ -23,6 +23,10 @@ impl<'a> Arg<'a> {
     pub(crate) fn unknown() -> Self {
         Self::literal(&[UNKNOWN])
     }
+
+    pub(crate) fn has_unknown(&self) -> bool {
+        self.text.contains(&UNKNOWN)
+    }
 }
 
 /// The values that a word can draw on.

@@ -82,8 +82,8 @@ pub(crate) enum Event {
     },
     /// Text between single quotes that bash expands all the same, as it does in arithmetic.
     Expansion(Span),
-    /// Quoted text that bash may yet take for code, in a word that is no part of a [`Command`].
-    QuotedCode,
+    /// bash may take a value for code: a variable in arithmetic, or quoted text that spells a substitution.
+    Evaluation,
     /// The text of a `$((...) ...)` that is not arithmetic.
     Substitution(Span),
 }

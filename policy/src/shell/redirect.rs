@@ -56,13 +56,18 @@ impl Parser<'_> {
         };
         self.blanks();
         let duplicates = operator.ends_with('&');
+        let first_part = self.open_parts.len();
+        // The dash that closes a descriptor is a word of its own.
+        if duplicates && self.eat("-") {
+            self.item(Role::Descriptor, first_part, is_input);
+            return Ok(true);
+        }
         if !self.sees_word() || (!duplicates && self.redirect_operator().is_some()) {
             return self.unexpected();
         }
-        if duplicates && matches!(self.peek(), Some(b'0'..=b'9' | b'-')) {
+        if duplicates && matches!(self.peek(), Some(b'0'..=b'9')) {
             role = Role::Descriptor;
         }
-        let first_part = self.open_parts.len();
         self.word()?;
         self.item(role, first_part, is_input);
         Ok(true)
@@ -123,6 +128,7 @@ impl Parser<'_> {
             let line = if expands { joined(written) } else { written.into() };
             let tabs = line.iter().take_while(|&&byte| strips_tabs && byte == b'\t').count();
             match line[tabs..].strip_prefix(pending.delimiter.as_slice()) {
+                _ if *line == *pending.delimiter => return start,
                 Some([]) => return start,
                 // bash lets `EOF)` end both the here-document and the substitution around it.
                 Some(tail) if self.in_substitution && tail.contains(&b')') && written.ends_with(tail) => {

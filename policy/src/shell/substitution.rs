@@ -99,7 +99,14 @@ impl Parser<'_> {
                     self.eat("]");
                     (in_subscript, within) = (false, self.operand_quoting(around));
                 }
-                _ if self.sees_process_substitution() => self.substitution()?,
+                _ if self.sees_process_substitution() => {
+                    let events = self.script.events.len();
+                    self.substitution()?;
+                    // Between double quotes, bash parses it and leaves it as text.
+                    if within != Within::Word {
+                        self.script.events.truncate(events);
+                    }
+                }
                 _ => self.group_piece(within)?,
             }
         }
@@ -132,14 +139,18 @@ impl Parser<'_> {
 
     fn rest_of_group(&mut self, start: usize, open: &'static str, close: &'static str, within: Within) -> Parsed {
         let first_part = self.open_parts.len();
-        let mut inner = Vec::new();
+        let (mut inner, mut has_variable) = (Vec::new(), false);
         while let Some(byte) = self.peek() {
+            has_variable |= byte.is_ascii_alphabetic() || b"_$`\"".contains(&byte);
             if byte == open.as_bytes()[0] {
                 inner.push(self.at);
                 self.at += 1;
             } else if byte == close.as_bytes()[0] {
                 self.at += 1;
                 let Some(opened) = inner.pop() else {
+                    if has_variable && within == Within::Arithmetic {
+                        self.emit(Event::Evaluation);
+                    }
                     self.drop_word(first_part);
                     return Ok(());
                 };

@@ -1,8 +1,9 @@
 //! Words and their quoting.
 
+use super::expand::decode_escapes;
 use super::parser::{Parsed, Parser};
 use super::token::ends_word;
-use super::{Event, PartKind, Span, spells_substitution};
+use super::{Event, Part, PartKind, Span, spells_substitution};
 
 /// What a `$` or a quote stands in.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,10 +41,13 @@ impl Parser<'_> {
 
     /// Forgets the open parts from `first` onwards.
     pub(super) fn drop_word(&mut self, first: usize) {
-        let mut quoted =
-            self.open_parts[first..].iter().filter(|p| matches!(p.kind, PartKind::Quoted | PartKind::AnsiC));
-        if quoted.any(|part| spells_substitution(part.text.of(self.source))) {
-            self.emit(Event::QuotedCode);
+        let is_code = |part: &Part| match part.kind {
+            PartKind::Quoted => spells_substitution(part.text.of(self.source)),
+            PartKind::AnsiC => spells_substitution(&decode_escapes(part.text.of(self.source))),
+            _ => false,
+        };
+        if self.open_parts[first..].iter().any(is_code) {
+            self.emit(Event::Evaluation);
         }
         self.open_parts.truncate(first);
     }

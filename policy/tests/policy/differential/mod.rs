@@ -135,3 +135,19 @@ fn every_stub_that_bash_runs_was_found_or_marked_as_unknown() {
     expect_none(&faults);
     assert!(ran > count && found * 10 > ran * 9 && all_known * 4 > count * 3, "too little was put to the test");
 }
+
+#[test]
+#[ignore = "runs some thousands of scripts"]
+fn a_line_may_be_continued_anywhere_in_any_production() {
+    let (bench, mut faults) = (Bench::new(), Vec::new());
+    for (kind, before) in [('W', ": "), ('C', "")] {
+        for production in section(kind) {
+            let script = Maker::new(0).fill(&format!("{before}{production}"), 0);
+            for at in (0..script.len()).filter(|&at| !script[..at].ends_with('\\')) {
+                let broken = [&script[..at], &script[at..]].join("\\\n");
+                faults.extend(bench.trial(&broken).fault(&broken, &[], false));
+            }
+        }
+    }
+    expect_none(&faults);
+}
