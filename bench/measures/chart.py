@@ -29,7 +29,7 @@ def shapes(series: Mapping[str, Samples], bottom: int) -> Iterator[str]:
     def place(seconds: float) -> float:
         return LEFT + (RIGHT - LEFT) * (math.log10(seconds) - first) / (last - first)
 
-    yield text(16, 26, "Time to run true", weight="bold")
+    yield text(16, 26, "Time to run a command that does nothing", weight="bold")
     yield text(16, 45, "Median and quartiles, on a logarithmic scale. Further left is faster.", fill=FAINT)
     for seconds in (10.0**power for power in range(first, last + 1)):
         yield stroke(place(seconds), TOP - 12, place(seconds), bottom, RULE, 1)

@@ -34,6 +34,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use palisade_policy::git_config::Entry;
 use palisade_policy::{Agent, Finding};
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::fs::OFlags;
@@ -47,6 +48,7 @@ use covers::Covers;
 use git::Git;
 use host_files::HostFiles;
 use pace::{PAUSE, Pace};
+pub use personal::git_settings;
 pub use recording::Standing;
 use secrets::Secrets;
 use site::Site;
@@ -70,6 +72,8 @@ pub struct Setup<'a> {
     pub shares: Vec<Share>,
     pub home: &'a Path,
     pub config_home: &'a Path,
+    /// From [`git_settings`].
+    pub git_settings: Vec<Entry>,
     /// A directory in the store that outlives the session.
     pub lasting: &'a Path,
     /// The directory that the jail has at `GIT_VIEW`.
@@ -124,7 +128,7 @@ impl Guard {
             roots.push(Root { mirror: jail.backstage.mirror(jail, view.try_clone()?)?, jail: view, share });
         }
         let tree = Tree { roots };
-        let global = personal::entries(tree.workdir(), setup.home, setup.config_home);
+        let global = setup.git_settings;
         let personal = personal::for_jail(&global, tree.workdir(), setup.home, setup.config_home);
         let roots = tree.roots.iter().map(|root| root.share.path.clone()).collect();
         let state = State {

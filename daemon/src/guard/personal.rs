@@ -17,7 +17,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 /// The system and global entries that apply in `workdir`. Git itself settles the conditional
 /// includes, which often choose the e-mail address, and `git config` runs nothing that it reads.
-pub fn entries(workdir: &Path, home: &Path, config_home: &Path) -> Vec<Entry> {
+pub fn git_settings(workdir: &Path, home: &Path, config_home: &Path) -> Vec<Entry> {
     let list = |directory: &Path| {
         let mut git = Command::new("git");
         git.args(["config", "--list", "-z", "--show-scope"]).current_dir(directory).stdin(Stdio::null());

@@ -16,21 +16,26 @@ use crate::kernel;
 /// The newest ABI whose rights are accounted for below. An older kernel enforces those it has.
 const KNOWN: ABI = ABI::V9;
 
-pub fn confine(writable: &[Bytes]) -> Result<()> {
-    // Commands share init's uid. This keeps them out of its memory and descriptors.
-    prctl::set_dumpable(false)?;
-    prctl::set_pdeathsig(Signal::SIGKILL)?;
+/// Compiling the filters takes the kernel milliseconds, so this is done while the root is built.
+pub fn restrict_calls() -> Result<()> {
     prctl::set_no_new_privs()?;
-    for set in [CapSet::Permitted, CapSet::Inheritable, CapSet::Ambient, CapSet::Bounding] {
-        ensure!(caps::read(None, set)?.is_empty(), "init still has {set:?} capabilities");
-    }
-    kernel::landlock()?;
-    restrict_files(writable).context("cannot apply Landlock")?;
     for filter in syscalls::filters()? {
         seccompiler::apply_filter(&filter)
             .map_err(|error| anyhow::anyhow!("cannot install a seccomp filter: {error}. {}", kernel::SECCOMP_FIX))?;
     }
     Ok(())
+}
+
+/// The rest, in the jail's root.
+pub fn confine(writable: &[Bytes]) -> Result<()> {
+    // Commands share init's uid. This keeps them out of its memory and descriptors.
+    prctl::set_dumpable(false)?;
+    prctl::set_pdeathsig(Signal::SIGKILL)?;
+    for set in [CapSet::Permitted, CapSet::Inheritable, CapSet::Ambient, CapSet::Bounding] {
+        ensure!(caps::read(None, set)?.is_empty(), "init still has {set:?} capabilities");
+    }
+    kernel::landlock()?;
+    restrict_files(writable).context("cannot apply Landlock")
 }
 
 /// The mounts already say all this. Landlock says it again by another mechanism, and also covers

@@ -28,8 +28,9 @@ pub fn main() -> Result<()> {
     sys::close_inherited_fds()?;
     let mut supervisor = crate::channel_from_stdin()?;
     supervisor.send(&Stage::Ok(()), &[])?;
+    let filtered = confine::restrict_calls();
     let ToInit::Confine { writable } = supervisor.receive()? else { bail!("expected Confine") };
-    let confined = confine::confine(&writable).map_err(crate::failure);
+    let confined = confine::confine(&writable).and(filtered).map_err(crate::failure);
     supervisor.send(&confined, &[])?;
     confined?;
 

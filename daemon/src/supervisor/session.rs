@@ -79,6 +79,9 @@ impl Session {
         let access = access(profile);
         let shares = places.shares(&workdir, access, settings, &account.home)?;
         let real = shares[0].host.try_clone()?;
+        // Git takes a few milliseconds, in which the jail is built.
+        let [top, home, config] = [&shares[0].path, &account.home, &config_home].map(PathBuf::clone);
+        let git = thread::Builder::new().spawn(move || guard::git_settings(&top, &home, &config))?;
 
         let store = Store::open(&id, &key).context("cannot write to Palisade's state directory")?;
         let plan = Arc::new(Plan::new(&Spec {
@@ -94,9 +97,10 @@ impl Session {
         let jail = Jail::start(Arc::clone(&plan), store.scratch.clone(), view, cgroup.next());
         let jail = Arc::new(jail.inspect_err(|_| store.remove_scratch())?);
         let (home, lasting, git_view) = (&account.home, &store.lasting, store.scratch.join("git"));
+        let git_settings = git.join().expect("a panic ends the process");
         let guard = Guard::start(
             &jail,
-            guard::Setup { agent: &agent, shares, home, config_home: &config_home, lasting, git_view },
+            guard::Setup { agent: &agent, shares, home, config_home: &config_home, git_settings, lasting, git_view },
         )?;
         let recorder = Recorder::new(&guard, &key.agent, policy.operation().undo);
         let outbox = Arc::new(Outbox::new(notices));
