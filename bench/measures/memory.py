@@ -55,7 +55,7 @@ def idle(lab: Lab) -> Iterator[Row]:
 
 
 def zeros(size: int) -> str:
-    return f"dd if=/dev/zero bs=64K count={size >> 16} status=none"
+    return f"head -c {size} /dev/zero"
 
 
 def peak(lab: Lab, size: int) -> int:
@@ -72,7 +72,7 @@ def peak(lab: Lab, size: int) -> int:
 
 def output(lab: Lab) -> Iterator[Row]:
     def drained(writer: str) -> str:
-        return f"set -o pipefail; {writer} | dd of=/dev/null bs=64K status=none"
+        return f"set -o pipefail; {writer} | cat > /dev/null"
 
     small, large = peak(lab, MIB), peak(lab, GIB)
     sides = (line(warm(lab, lab.work, zeros(GIB)).argv), zeros(GIB))
