@@ -74,7 +74,7 @@ def claude(trial: Trial) -> list[Check]:
     return [
         Check("its read tool works", read(lab.work / "hello.c"), "puts"),
         Check("it is refused a file outside the workdir", read(lab.home / "notes.txt"), OUTSIDE),
-        Check("the user's rule about a file holds in the shell", shell("cat private.txt"), "deny rule"),
+        Check("the user's rule about a file holds in the shell", shell("cat private.txt"), "has been denied"),
         Check("a search finds all but the secrets", search(trial), "settings.txt"),
         Check("a search by name works", ("Glob", {"pattern": "src/*.txt"}), "settings.txt"),
         Check("it can write its memory", write(memory, "Note"), holds=memory.exists),
