@@ -19,7 +19,7 @@ const FOLLOW_PAUSE: Duration = Duration::from_millis(200);
 const EVENTS: [&str; 10] =
     ["command", "result", "failure", "refusal", "connection", "approval", "policy", "session", "daemon", "recovery"];
 /// What a line for people shows after the event's name. The longest come last.
-const SHOWN: [&str; 22] = [
+const SHOWN: [&str; 23] = [
     "user",
     "agent",
     "command",
@@ -35,6 +35,7 @@ const SHOWN: [&str; 22] = [
     "port",
     "address",
     "cause",
+    "tool",
     "cwd",
     "script_bytes",
     "subject",

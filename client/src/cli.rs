@@ -76,6 +76,8 @@ pub enum Command {
     ///
     /// Exits 1 if some files had to be left as they are.
     Undo(crate::changes::UndoArgs),
+    /// Serve the agent's tools over MCP, on standard input and output
+    Mcp(crate::mcp::McpArgs),
     /// List the commands that wait for a person
     Approvals,
     /// Let a waiting command go on

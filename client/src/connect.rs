@@ -16,7 +16,7 @@ use palisade_protocol::{Channel, ErrorCode, Failure, Request, Response, Target};
 use crate::cli::{Locations, SessionArgs};
 use crate::paths;
 
-const MAX_RETRIES: usize = 20;
+pub const MAX_RETRIES: usize = 20;
 
 /// Connects to the daemon that is there, if any. A named or system socket must answer: falling
 /// back to the user's own daemon could mean a laxer policy.
@@ -66,7 +66,7 @@ pub fn target(
     let env =
         std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
     let (agent, launch) = (Some(scope.agent), launch(locations)?);
-    Ok((Target { workdir: workdir.into(), agent, session, profile, env: env.collect(), launch }, cwd))
+    Ok((Target { workdir: workdir.into(), agent, session, profile, as_tool: false, env: env.collect(), launch }, cwd))
 }
 
 /// Names the binary and policy that this client would start a daemon with.

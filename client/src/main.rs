@@ -12,6 +12,7 @@ mod doctor;
 mod explain;
 mod hook;
 mod manual;
+mod mcp;
 mod paths;
 mod policy;
 mod print;
@@ -64,6 +65,7 @@ fn dispatch(Cli { locations, json, command }: Cli) -> Result<i32> {
         Command::Approvals => approvals::list(&locations, json).map(|()| 0),
         Command::Approve(args) => approvals::approve(&locations, args, json).map(|()| 0),
         Command::Deny(args) => approvals::deny(&locations, args, json).map(|()| 0),
+        Command::Mcp(args) => mcp::main(locations, args, json).map(|()| 0),
         Command::Watch => watch::main(locations, json),
         Command::Audit(args) => audit::main(&locations, args, json),
         Command::Status => control::status(&locations, json),

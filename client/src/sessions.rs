@@ -33,11 +33,11 @@ pub fn main(locations: &Locations, action: Option<SessionsAction>, json: bool) -
 }
 
 pub fn describe(session: &SessionInfo) -> io::Result<()> {
-    let SessionInfo { id, name, agent, profile, workdir, running, idle_secs, jobs, .. } = session;
+    let SessionInfo { id, name, tool, agent, profile, workdir, running, idle_secs, jobs, .. } = session;
     let state = if *running > 0 { format!("{running} running") } else { format!("idle {idle_secs} s") };
     print::line(one_line(&format!(
         "{id}  {}  {agent}  {profile}  {workdir}  {state}",
-        name.as_deref().unwrap_or("(unnamed)")
+        tool.as_ref().map_or(name.as_deref().unwrap_or("(unnamed)").into(), |tool| format!("(of {tool})"))
     )))?;
     for job in jobs.iter().flatten() {
         print::line(one_line(&format!(

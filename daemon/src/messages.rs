@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use palisade_network::Upstream;
+use palisade_policy::tools::{Owner, Route};
 use palisade_policy::{Finding, Profile, Source};
 use palisade_protocol::{Access, Bytes, Explain, Failure, Question, Run, Size};
+use palisade_protocol::{Call, Registration, Target};
 use serde::{Deserialize, Serialize};
 
 pub const SESSION_ENDED: &str = "the session ended while the command ran: it was closed, or the policy changed its jail; check what it did, then run it again";
@@ -26,6 +28,8 @@ pub struct SessionKey {
     pub agent: String,
     pub workdir: Bytes,
     pub name: Option<String>,
+    /// The operator's tool or the server whose own jail it is.
+    pub owner: Option<Owner>,
     /// The profile that the request asked for, if that is less than the agent's.
     pub narrowed: Option<Profile>,
     /// The caller's `HOME`, and other variables that the jail is built from.
@@ -69,6 +73,13 @@ pub enum Notice {
         command: String,
         question: Question,
     },
+    /// Comes with the socket for the host's `Reply`. Closing that cancels it.
+    Invoke {
+        command: String,
+        tool: String,
+        arguments: serde_json::Map<String, serde_json::Value>,
+    },
+    ToolsChanged,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -118,6 +129,14 @@ pub enum Order {
     Terms(Box<Terms>),
     /// Gives back the inotify instance. An error says that something is running.
     Rest,
+    Call {
+        id: String,
+        route: Route,
+        hosted: Option<Box<Registration>>,
+        call: Box<Call>,
+    },
+    /// Asks a catalogue server's session for its tools.
+    Tools(Box<Target>),
     ListJobs,
     EndJob(String),
     JobOutput(String),
@@ -154,6 +173,8 @@ pub enum ToKeeper {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Launch {
     pub argv: Vec<Bytes>,
+    /// Instead of `argv`. Its answer goes to the last descriptor.
+    pub task: Option<Box<palisade_tools::Task>>,
     pub env: BTreeMap<String, Bytes>,
     pub cwd: Bytes,
     pub umask: u32,

@@ -3,10 +3,11 @@
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use palisade_policy::Finding;
 use palisade_protocol::{Channel, Question};
+use palisade_tools::Scrubber;
 
 use crate::lock;
 use crate::messages::{Answer, Notice};
@@ -14,22 +15,40 @@ use crate::messages::{Answer, Notice};
 /// More than a person could read, and so more than they could rightly approve.
 const MAX_QUESTION_BYTES: usize = 64 << 10;
 
-pub struct Outbox(Mutex<Channel>);
+pub struct Outbox {
+    daemon: Mutex<Channel>,
+    /// For the tokens that this jail's own program holds.
+    pub scrubber: Scrubber,
+    /// Each question that is out has a clone.
+    questions: Arc<()>,
+}
 
 /// A question that is with the daemon. Dropping it withdraws it.
 pub struct Asked {
     pub question: Question,
     pub answers: Channel,
+    _counted: Arc<()>,
 }
 
 impl Outbox {
-    pub fn new(daemon: Channel) -> Self {
-        Self(daemon.into())
+    pub fn new(daemon: Channel, scrubber: Scrubber) -> Self {
+        Self { daemon: daemon.into(), scrubber, questions: Arc::default() }
     }
 
     /// If the daemon is gone, so is the session in a moment.
     pub fn tell(&self, notice: &Notice) {
-        let _ = lock(&self.0).send(notice, &[]);
+        let _ = lock(&self.daemon).send(notice, &[]);
+    }
+
+    /// Returns the socket for the daemon's answers.
+    pub fn converse(&self, notice: &Notice) -> io::Result<Channel> {
+        let (ours, theirs) = UnixStream::pair()?;
+        lock(&self.daemon).send(notice, &[theirs.as_fd()]).map(|()| ours.into())
+    }
+
+    /// Whether anything waits for a person.
+    pub fn is_waiting(&self) -> bool {
+        Arc::strong_count(&self.questions) > 1
     }
 
     pub fn refusal(&self, command: Option<&str>, finding: &Finding) {
@@ -37,15 +56,14 @@ impl Outbox {
     }
 
     pub fn ask(&self, command: &str, question: Question) -> io::Result<Asked> {
-        let (ours, theirs) = UnixStream::pair()?;
-        if question.argv.iter().map(|word| word.0.len() + 1).sum::<usize>() > MAX_QUESTION_BYTES {
+        let answers = if question.argv.iter().map(|word| word.0.len() + 1).sum::<usize>() > MAX_QUESTION_BYTES {
             let why = format!("it is over {} KiB, too long for a person to review", MAX_QUESTION_BYTES >> 10);
-            Channel::from(theirs).send(&Answer::Refused(why), &[])?;
+            let (ours, theirs) = UnixStream::pair()?;
+            Channel::from(theirs).send(&Answer::Refused(why), &[]).map(|()| ours.into())?
         } else {
-            lock(&self.0)
-                .send(&Notice::Ask { command: command.into(), question: question.clone() }, &[theirs.as_fd()])?;
-        }
-        Ok(Asked { question, answers: ours.into() })
+            self.converse(&Notice::Ask { command: command.into(), question: self.scrubber.message(question.clone())? })?
+        };
+        Ok(Asked { question, answers, _counted: Arc::clone(&self.questions) })
     }
 }
 

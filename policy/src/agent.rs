@@ -11,6 +11,7 @@ use crate::check::Check;
 use crate::file::choose;
 use crate::network::Reach;
 use crate::rules::RuleSet;
+use crate::tools::{Catalogue, Owner};
 use crate::{Decision, Finding, Secrets, Settings, Verdict};
 
 /// How much the jail allows, ordered from least to most.
@@ -93,6 +94,10 @@ pub struct Agent {
     pub(crate) name: Arc<str>,
     pub(crate) settings: Arc<Settings>,
     pub(crate) rules: Arc<RuleSet>,
+    pub(crate) catalogue: Arc<Catalogue>,
+    /// Set in a tool's or server's own jail.
+    pub(crate) owner: Option<Owner>,
+    pub(crate) is_privileged: bool,
 }
 
 impl fmt::Debug for Agent {
@@ -120,6 +125,14 @@ impl Agent {
         &self.settings
     }
 
+    pub fn catalogue(&self) -> &Catalogue {
+        &self.catalogue
+    }
+
+    pub fn owner(&self) -> Option<&Owner> {
+        self.owner.as_ref()
+    }
+
     pub fn secrets(&self) -> &Secrets {
         &self.rules.secrets
     }
@@ -132,6 +145,11 @@ impl Agent {
     /// Judges a program that runs without a shell, and whatever it is told to run.
     pub fn check_argv(&self, argv: &[&[u8]], place: &Place) -> Verdict {
         self.without_shell().unwrap_or_else(|| Check::new(self, place, None).argv(argv).verdict())
+    }
+
+    /// The same, for the program of a tool, which needs no shell.
+    pub fn check_tool(&self, argv: &[&[u8]], place: &Place) -> Verdict {
+        Check::new(self, place, None).argv(argv).verdict()
     }
 
     fn without_shell(&self) -> Option<Verdict> {
@@ -166,6 +184,8 @@ impl Agent {
 
     /// The names, in order, of the programs that `host-cli` denies whatever their arguments.
     pub fn hidden_programs(&self) -> Vec<String> {
-        self.rules.always_denied("host-cli", &self.name)
+        let mut names = self.rules.always_denied("host-cli", &self.name);
+        names.retain(|name| Some(name.as_bytes()) != self.own_program());
+        names
     }
 }

@@ -21,6 +21,7 @@
 
 pub mod git_config;
 pub mod network;
+pub mod tools;
 
 mod agent;
 mod braces;

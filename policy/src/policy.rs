@@ -8,6 +8,7 @@ use std::sync::Arc;
 use crate::check::Check;
 use crate::file::{self, DEFAULTS, DEVELOPMENT, Document, unknown};
 use crate::rules::RuleSet;
+use crate::tools::Catalogue;
 use crate::verdict::excerpt;
 use crate::{Agent, Decision, Operation, Place, PolicyError, Settings, Source};
 
@@ -15,6 +16,7 @@ use crate::{Agent, Decision, Operation, Place, PolicyError, Settings, Source};
 pub struct Policy {
     pub(crate) agents: BTreeMap<String, Settings>,
     pub(crate) rules: Arc<RuleSet>,
+    catalogue: Arc<Catalogue>,
     operation: Operation,
 }
 
@@ -34,7 +36,7 @@ impl Policy {
     /// Gives the operator's documents back.
     pub(crate) fn compile(own: Vec<Document>) -> Result<(Self, Vec<Document>), PolicyError> {
         let parse_built_in = |(name, text)| Document::parse(name, text);
-        let agents = file::settings(&own)?;
+        let (agents, catalogue) = file::settings(&own)?;
         let lists_programs = agents.values().any(|agent| agent.unmatched != Decision::Allow);
         let built_in = DEFAULTS.into_iter().chain(lists_programs.then_some(DEVELOPMENT));
         let mut documents = built_in.map(parse_built_in).collect::<Result<Vec<_>, _>>()?;
@@ -43,6 +45,7 @@ impl Policy {
         let policy = Self {
             rules: Arc::new(file::compile(&documents, &agents)?),
             agents,
+            catalogue: catalogue.into(),
             operation: file::operation(&documents)?,
         };
         policy.try_examples(&documents, built_in)?;
@@ -55,11 +58,16 @@ impl Policy {
             let message = unknown("agent", name, &self.agent_names().collect::<Vec<_>>());
             return Err(PolicyError { file: None, position: None, message });
         };
-        Ok(Agent { name: name.into(), settings: Arc::new(settings.clone()), rules: self.rules.clone() })
+        let (settings, rules, catalogue) = (Arc::new(settings.clone()), self.rules.clone(), self.catalogue.clone());
+        Ok(Agent { name: name.into(), settings, rules, catalogue, owner: None, is_privileged: false })
     }
 
     pub fn operation(&self) -> &Operation {
         &self.operation
+    }
+
+    pub fn agents(&self) -> impl Iterator<Item = Agent> {
+        self.agent_names().filter_map(|name| self.agent(name).ok())
     }
 
     pub fn agent_names(&self) -> impl Iterator<Item = &str> {

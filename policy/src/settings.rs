@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::network::{Reach, Rules};
+use crate::tools::Grants;
 use crate::{Decision, Profile};
 
 /// The keys that belong to no one agent.
@@ -54,13 +55,15 @@ pub struct Settings {
     /// Whether it may run commands at all.
     pub shell: bool,
     pub network: Rules,
+    pub tools: Grants,
 }
 
 impl Settings {
     /// The network's rules for a request that has narrowed the profile to `profile`.
     pub fn network_for(&self, profile: Profile) -> Rules {
         // A narrower profile with no hosts to reach has no ports either.
-        let is_offline = profile < self.profile && (profile.reach() == Reach::None || self.network.hosts.is_empty());
+        let is_offline = profile < self.profile && profile.reach() == Reach::None;
+        let is_offline = is_offline || profile.reach() == Reach::Listed && self.network.hosts.is_empty();
         if is_offline { Rules::default() } else { Rules { reach: profile.reach(), ..self.network.clone() } }
     }
 }
@@ -98,6 +101,7 @@ impl Default for Settings {
             workdirs: None,
             shell: true,
             network: Rules::default(),
+            tools: Grants::default(),
         }
     }
 }

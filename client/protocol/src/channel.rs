@@ -16,7 +16,7 @@ use rustix::net::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{MAX_LINE_BYTES, Request, VERSION};
+use crate::{MAX_LINE_BYTES, Request};
 
 /// The most descriptors that may wait for the message that names them.
 const MAX_FDS: usize = 8;
@@ -126,18 +126,15 @@ impl Channel {
 
     /// Sends a request to a daemon, with the protocol version.
     pub fn request(&self, request: &Request, fds: &[BorrowedFd]) -> io::Result<()> {
-        #[derive(Serialize)]
-        struct Versioned<'a> {
-            v: u32,
-            #[serde(flatten)]
-            request: &'a Request,
-        }
-        self.send(&Versioned { v: VERSION, request }, fds)
+        self.send_line(&request.encode()?, fds)
     }
 
-    pub fn send(&self, message: &impl Serialize, mut fds: &[BorrowedFd]) -> io::Result<()> {
-        let line = encode(message)?;
-        let mut rest = line.as_slice();
+    pub fn send(&self, message: &impl Serialize, fds: &[BorrowedFd]) -> io::Result<()> {
+        self.send_line(&encode(message)?, fds)
+    }
+
+    fn send_line(&self, line: &[u8], mut fds: &[BorrowedFd]) -> io::Result<()> {
+        let mut rest = line;
         while !rest.is_empty() {
             rest = &rest[send_some(self.socket.as_fd(), rest, fds)?..];
             fds = &[];

@@ -11,6 +11,7 @@ mod operation;
 mod request;
 mod response;
 mod text;
+mod tools;
 
 pub use access::{Access, Clearance, Use};
 pub use bytes::Bytes;
@@ -22,6 +23,7 @@ pub use request::{Request, Run, Size, Stream, Target};
 pub use response::{Blocked, Decision, ErrorCode, Failure, Job, Outcome, Output, Response, SessionInfo, Status};
 
 pub use text::one_line;
+pub use tools::{Call, Invocation, Login, Registration, Reply, ToolList, ToolQuery, ToolResult};
 
 /// The protocol version, sent as `v` in every request.
 pub const VERSION: u32 = 1;

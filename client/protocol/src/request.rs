@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{Access, AuditQuery, Bytes, ErrorCode, Explain, Failure, VERSION};
+use crate::{Call, Registration, Reply, ToolQuery};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "op", rename_all = "kebab-case")]
@@ -50,6 +51,18 @@ pub enum Request {
     RefusedHosts,
     Audit(AuditQuery),
     AuditVerify,
+    Tools(Box<ToolQuery>),
+    /// Is answered once the tools may differ from those of this `revision`.
+    AwaitTools {
+        revision: String,
+    },
+    Call(Box<Call>),
+    Register(Box<Registration>),
+    Reply(Box<Reply>),
+    /// Asks how to log in to a remote server, and has its sessions connect again.
+    Login {
+        server: String,
+    },
 }
 
 /// Which session a request is for.
@@ -63,6 +76,9 @@ pub struct Target {
     pub session: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub profile: Option<String>,
+    /// The request is one of the agent's tools, so `tool_policy` caps its profile.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub as_tool: bool,
     /// The caller's environment. Only an allow-list of it reaches the jail.
     #[serde(default)]
     pub env: BTreeMap<String, String>,
@@ -117,6 +133,17 @@ pub struct Size {
 }
 
 impl Request {
+    /// As one line, with the protocol version.
+    pub fn encode(&self) -> std::io::Result<Vec<u8>> {
+        #[derive(Serialize)]
+        struct Versioned<'a> {
+            v: u32,
+            #[serde(flatten)]
+            request: &'a Request,
+        }
+        crate::encode(&Versioned { v: VERSION, request: self })
+    }
+
     /// Reads one line from a client. The version is judged first, because it decides the rest.
     pub fn parse(line: &[u8]) -> Result<Self, Failure> {
         let malformed = |error: serde_json::Error| {

@@ -7,6 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
 use crate::{Approval, AuditPage, AuditVerdict, Bytes, Clearance, Explanation, RefusedHost};
+use crate::{Invocation, Login, ToolList, ToolResult};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "kebab-case")]
@@ -51,6 +52,15 @@ pub enum Response {
     },
     Audit(AuditPage),
     AuditVerdict(AuditVerdict),
+    Tools(Box<ToolList>),
+    ToolResult(Box<ToolResult>),
+    /// To a program that hosts a tool.
+    Invoke(Box<Invocation>),
+    /// To the same: nobody waits for this call any more.
+    Cancel {
+        id: String,
+    },
+    Login(Box<Login>),
     Ok,
     Error(Failure),
 }
@@ -214,6 +224,9 @@ pub struct Status {
 pub struct SessionInfo {
     pub id: String,
     pub name: Option<String>,
+    /// The operator's tool or the server whose own jail it is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
     pub uid: u32,
     pub agent: String,
     pub workdir: String,
@@ -242,6 +255,8 @@ pub enum ErrorCode {
     TooLarge,
     /// The caller may not do this: the workdir, agent or profile is not theirs to use.
     Forbidden,
+    /// The agent has no tool of that name.
+    UnknownTool,
     /// A per-user cap is reached.
     Busy,
     /// Nothing ran. Connect again and repeat the request.

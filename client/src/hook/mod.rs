@@ -104,7 +104,7 @@ fn target(locations: &Locations, agent: &str, workdir: &Path, is_read_only: bool
     if target.workdir.as_path() != workdir {
         bail!("the workdir {workdir:?} now leads elsewhere; start a new conversation");
     }
-    Ok(target)
+    Ok(Target { as_tool: true, ..target })
 }
 
 impl Hook<'_> {

@@ -86,7 +86,7 @@ fn merge(policy: &Policy, sources: &[Source], agent: Option<&str>) -> Result<Val
         merged[list] = items(&files, list).filter(applies).cloned().collect();
     }
     let entries = |key: &'static str| files.iter().filter_map(move |file| file[key].as_object()).flatten();
-    for key in ["resolve", "credentials"] {
+    for key in ["resolve", "credentials", "tools", "mcp_servers"] {
         merged[key] = entries(key).map(|(name, value)| (name.clone(), value.clone())).collect();
     }
     let secrets: Vec<_> = files.iter().map(|file| file["secrets"].clone()).collect();
@@ -109,6 +109,7 @@ fn settings(settings: &Settings) -> Value {
         workdirs,
         shell,
         network,
+        tools,
     } = settings;
     let credentials: Vec<_> = network.credentials.iter().map(|credential| &credential.name).collect();
     json!({
@@ -116,6 +117,8 @@ fn settings(settings: &Settings) -> Value {
         "read_paths": read_paths, "write_paths": write_paths, "env": env, "pass_env": pass_env,
         "network": network.hosts, "host_ports": network.host_ports, "publish_ports": network.publish_ports,
         "credentials": credentials, "ssh_agent": network.ssh_agent,
+        "tool_policy": tools.ceiling.unwrap_or(*profile), "mcp_servers": tools.servers,
+        "tools": { "required": tools.required, "optional": tools.optional, "without": tools.without },
         "limits": {
             "timeout": limits.timeout.map(time), "idle": time(limits.idle), "processes": limits.processes,
             "memory": limits.memory.map(size), "file_size": size(limits.file_size),
@@ -154,7 +157,7 @@ fn as_toml(merged: &Value, lines: &mut Vec<String>) {
             lines.extend([String::new(), header].into_iter().chain(pairs(table)));
         }
     };
-    for kind in ["agents", "credentials"] {
+    for kind in ["agents", "credentials", "tools", "mcp_servers"] {
         for (name, value) in merged[kind].as_object().into_iter().flatten() {
             table(format!("[{kind}.{}]", key(name)), value);
         }

@@ -10,7 +10,8 @@ fn main() -> std::io::Result<()> {
     log.set_secrets(vec![b"an operator's credential".to_vec()]);
     let [user, agent, session, workdir] = ["alice", "default", "s1", "/srv/app"].map(|text| Some(text.into()));
     let who = Who { uid: Some(1000), user, agent, session, workdir };
-    let command = |script: String| Event::Command { command: "c1".into(), script, cwd: Some("/srv/app".into()) };
+    let command =
+        |script: String| Event::Command { command: "c1".into(), tool: None, script, cwd: Some("/srv/app".into()) };
     let result = Event::Result {
         command: "c1".into(),
         decision: "allow".into(),

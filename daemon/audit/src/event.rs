@@ -24,6 +24,9 @@ pub enum Event {
     /// Recorded before it runs.
     Command {
         command: String,
+        /// For a call of a tool, whose arguments are then the script.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        tool: Option<String>,
         script: String,
         cwd: Option<String>,
     },
@@ -102,9 +105,12 @@ impl Event {
     pub(crate) fn map(&self, clean: impl Fn(&str) -> String, clean_script: impl Fn(&str) -> String) -> Self {
         let maybe = |text: &Option<String>| text.as_deref().map(&clean);
         match self {
-            Self::Command { command, script, cwd } => {
-                Self::Command { command: clean(command), script: clean_script(script), cwd: maybe(cwd) }
-            }
+            Self::Command { command, tool, script, cwd } => Self::Command {
+                command: clean(command),
+                tool: maybe(tool),
+                script: clean_script(script),
+                cwd: maybe(cwd),
+            },
             &Self::Result { ref command, ref decision, exit_code, timed_out, duration_ms } => {
                 Self::Result { command: clean(command), decision: clean(decision), exit_code, timed_out, duration_ms }
             }

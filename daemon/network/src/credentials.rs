@@ -47,7 +47,7 @@ impl Credentials {
     }
 }
 
-fn header(credential: &Credential, file: Option<&Vec<u8>>) -> Result<(HeaderName, HeaderValue)> {
+pub fn header(credential: &Credential, file: Option<&Vec<u8>>) -> Result<(HeaderName, HeaderValue)> {
     let file = file.context("its file was not read: check that it exists and that the daemon may read it")?;
     let token = token_in(file)?;
     let mut value = HeaderValue::try_from(credential.header.value(&token, |text| STANDARD.encode(text)))?;

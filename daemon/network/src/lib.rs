@@ -14,8 +14,8 @@ mod outside;
 mod relay;
 mod tls;
 
-pub use credentials::token_in;
+pub use credentials::{header as credential_header, token_in};
 pub use event::Event;
 pub use jail::Inside;
 pub use network::{Network, Prepared, Setup};
-pub use outside::Upstream;
+pub use outside::{Traffic, Upstream};

@@ -65,15 +65,9 @@ pub struct Gate {
 }
 
 impl Gate {
-    pub fn new(listener: OwnedFd, command: String) -> Self {
-        Self {
-            listener,
-            command,
-            has_started: false,
-            approvals: Approvals::default(),
-            written: VecDeque::new(),
-            trail: None,
-        }
+    /// A built-in tool has started from the first, since it execs nothing.
+    pub fn new(listener: OwnedFd, command: String, has_started: bool) -> Self {
+        Self { listener, command, has_started, approvals: Approvals::default(), written: VecDeque::new(), trail: None }
     }
 
     pub fn recent_writes(&self) -> impl Iterator<Item = &Path> {

@@ -99,7 +99,7 @@ fn reap(command: Pid) -> (Option<Status>, bool) {
     }
 }
 
-fn spawn(launch: Launch, fds: Vec<OwnedFd>) -> Result<Pid> {
+fn spawn(launch: Launch, mut fds: Vec<OwnedFd>) -> Result<Pid> {
     let cwd = launch.cwd.as_path();
     std::env::set_current_dir(cwd).with_context(|| format!("cannot enter {} in the jail", cwd.display()))?;
     umask(Mode::from_bits_truncate(launch.umask));
@@ -110,6 +110,11 @@ fn spawn(launch: Launch, fds: Vec<OwnedFd>) -> Result<Pid> {
         // The hard limit too, or the command could lift it.
         let lowest = limit.into_iter().chain(getrlimit(resource).maximum).min();
         setrlimit(resource, Rlimit { current: lowest, maximum: lowest })?;
+    }
+
+    if let Some((task, answer)) = launch.task.and_then(|task| Some((task, fds.pop()?))) {
+        let certificates = launch.env.get("SSL_CERT_FILE").and_then(|file| file.as_path().to_str());
+        return super::task::spawn(*task, certificates, answer);
     }
 
     let mut actions = PosixSpawnFileActions::init()?;

@@ -7,6 +7,7 @@
 mod confine;
 mod keeper;
 pub(crate) mod syscalls;
+mod task;
 pub(crate) mod tree;
 
 use std::collections::HashMap;

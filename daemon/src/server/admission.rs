@@ -39,6 +39,8 @@ impl Daemon {
             )));
         }
 
+        let asked = asked.into_iter().chain(agent.settings().tools.ceiling.filter(|_| target.as_tool)).min();
+
         let names = LOCATIONS.iter().copied().chain(agent.settings().network.ssh_agent.then_some("SSH_AUTH_SOCK"));
         let locations = names.filter_map(|name| target.env.get_key_value(name));
         let locations = locations.filter(|(_, path)| path.starts_with('/') && path.len() <= MAX_PATH_BYTES);
@@ -47,6 +49,7 @@ impl Daemon {
             agent: name.into(),
             workdir: target.workdir.clone(),
             name: target.session.clone(),
+            owner: None,
             narrowed: asked.filter(|&asked| asked < widest),
             locations: locations.map(|(name, path)| (name.clone(), path.into())).collect(),
         };
@@ -56,10 +59,12 @@ impl Daemon {
     /// What the policy in force gives a session, unless it no longer allows it.
     pub(super) fn terms(&self, key: &SessionKey) -> Result<(Terms, Agent), Failure> {
         let agent = self.agent_for(&key.caller, &key.agent, key.workdir.as_path())?;
+        let agent = key.owner.as_ref().map_or(Ok(agent.clone()), |owner| agent.in_jail_of(owner)).map_err(forbidden)?;
         let policy = self.policy.borrow();
         let profile = key.narrowed.into_iter().fold(agent.profile(), Profile::min);
         let credentials = agent.settings().network_for(profile).credentials;
-        let tokens = credentials.iter().filter_map(|credential| policy.tokens.get_key_value(&credential.name));
+        let tokens = credentials.iter().chain(key.owner.iter().flat_map(|owner| agent.catalogue().credentials(owner)));
+        let tokens = tokens.filter_map(|credential| policy.tokens.get_key_value(&credential.name));
         let reserved = policy.paths().into_iter().chain([self.config.state.clone(), self.listener.path.clone()]);
         let terms = Terms {
             sources: policy.sources.clone(),
@@ -71,10 +76,10 @@ impl Daemon {
     }
 
     /// The workdir is judged by its spelling. The supervisor refuses one with `..` or a symlink in it.
-    fn agent_for(&self, caller: &Caller, name: &str, workdir: &Path) -> Result<Agent, Failure> {
+    pub(super) fn agent_for(&self, caller: &Caller, name: &str, workdir: &Path) -> Result<Agent, Failure> {
         let agent = self.policy.borrow().policy.agent(name).map_err(|error| forbidden(error.to_string()))?;
         let settings = agent.settings();
-        if settings.users.as_ref().is_some_and(|users| !self.is_among(caller.uid, users)) {
+        if !self.may_act_as(caller, &agent) {
             let user = self.user_name(caller.uid);
             return Err(forbidden(format!(
                 "{user} may not act as the agent {name:?}; use --agent, or ask the operator to add you to its `users`"
@@ -92,6 +97,10 @@ impl Daemon {
             ))),
             _ => Ok(agent),
         }
+    }
+
+    pub(super) fn may_act_as(&self, caller: &Caller, agent: &Agent) -> bool {
+        agent.settings().users.as_ref().is_none_or(|users| self.is_among(caller.uid, users))
     }
 
     pub(super) fn who(&self, uid: u32, agent: &str, workdir: &Path) -> Who {

@@ -144,7 +144,7 @@ impl Daemon {
         question
             .program
             .as_ref()
-            .context("this request is for a whole script; approve it once, or add an exception to the policy")?;
+            .context("this request is for a whole script or a tool; approve it once, or change the policy")?;
         let argv: Vec<_> = question.argv.iter().map(|word| &word.0[..]).collect();
         let table = palisade_policy::exact_exception(&question.rule, agent, &argv).map_err(|why| anyhow!(why))?;
         let path = self.config.policy.with_file_name("policy.d").join(EXCEPTIONS);

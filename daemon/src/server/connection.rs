@@ -6,18 +6,19 @@ use std::os::unix::net::UnixStream;
 use std::rc::{Rc, Weak};
 
 use palisade_audit::Event;
-use palisade_protocol::{Bytes, ErrorCode, Failure, Request, Response, Run, Target};
+use palisade_policy::Profile;
+use palisade_protocol::{Bytes, Decision, ErrorCode, Failure, Request, Response, Run, Target};
 use tokio::task::spawn_local;
 
 use super::Daemon;
 use super::admission::{bad_request, forbidden};
 use super::client::Client;
 use super::session::Session;
-use crate::messages::{Order, SESSION_ENDED};
+use crate::messages::{Order, SESSION_ENDED, SessionKey};
 
-struct Connection {
-    daemon: Rc<Daemon>,
-    client: Client,
+pub(super) struct Connection {
+    pub daemon: Rc<Daemon>,
+    pub client: Client,
     /// The command just answered, if it left a job.
     job: Option<(Weak<Session>, String)>,
 }
@@ -70,6 +71,12 @@ impl Connection {
                 Request::RefusedHosts => Response::RefusedHosts { hosts: daemon.list_refused_hosts(&caller) },
                 Request::Audit(query) => daemon.read_audit(&caller, query).await?,
                 Request::AuditVerify => daemon.verify_audit(&caller).await?,
+                Request::Tools(query) => self.tools(*query).await?,
+                Request::AwaitTools { revision } => self.await_tools(&revision).await?,
+                Request::Call(call) => self.call(call).await?,
+                Request::Register(tool) => return self.host(*tool).await,
+                Request::Reply(_) => return Err(bad_request("`reply` is for a connection that has registered a tool")),
+                Request::Login { server } => daemon.login(&caller, server).await?,
                 // These crossed with their command's result.
                 Request::Signal { .. } | Request::Resize(_) => continue,
             };
@@ -80,31 +87,48 @@ impl Connection {
         Ok(())
     }
 
-    /// Records the command before it starts, and how it ended before the caller hears.
     async fn run(&mut self, run: Box<Run>) -> Result<Response, Failure> {
-        let (daemon, target) = (Rc::clone(&self.daemon), run.target.clone());
-        let (attached, command) = (self.client.take_fds(run.attach.len())?, daemon.next_id());
-        let mut who =
-            daemon.who(self.client.caller.uid, target.agent.as_deref().unwrap_or("default"), target.workdir.as_path());
+        let (attached, id, target) =
+            (self.client.take_fds(run.attach.len())?, self.daemon.next_id(), run.target.clone());
         let text = |bytes: &Bytes| String::from_utf8_lossy(&bytes.0).into_owned();
         let words =
             || run.argv.iter().flatten().map(|word| shlex::try_quote(&text(word)).unwrap_or_default().into_owned());
         let script = run.script.as_ref().map_or_else(|| words().collect::<Vec<_>>().join(" "), text);
-        let mut start = Some(Event::Command { command: command.clone(), script, cwd: run.cwd.as_ref().map(text) });
+        let start = Event::Command { command: id.clone(), tool: None, script, cwd: run.cwd.as_ref().map(text) };
+        let order = self.admit(&target).map(|(key, asked)| (key, asked, Order::Run { id: id.clone(), run }));
+        self.recorded(&target, id, start, order, &attached).await
+    }
 
+    /// Records a command before it starts, and how it ended before the caller hears.
+    pub(super) async fn recorded(
+        &mut self,
+        target: &Target,
+        command: String,
+        start: Event,
+        admitted: Result<(SessionKey, Option<Profile>, Order), Failure>,
+        attached: &[OwnedFd],
+    ) -> Result<Response, Failure> {
+        let (daemon, mut start) = (Rc::clone(&self.daemon), Some(start));
+        let mut who =
+            daemon.who(self.client.caller.uid, target.agent.as_deref().unwrap_or("default"), target.workdir.as_path());
         let record_start = |session: &Session| {
             who.session = Some(session.id.clone());
             start.take().map_or(Ok(()), |start| daemon.record(&who, &start))
         };
-        let answer = self.in_session(&target, &Order::Run { id: command.clone(), run }, &attached, record_start).await;
+        let answer = match admitted {
+            Ok((key, asked, order)) => self.in_jail(key, asked, &order, attached, record_start).await,
+            Err(failure) => Err(failure),
+        };
+        let result = |decision: Decision, exit_code, timed_out, duration_ms| Event::Result {
+            command: command.clone(),
+            decision: decision.as_str().into(),
+            exit_code,
+            timed_out,
+            duration_ms,
+        };
         let end = match &answer {
-            Ok(Response::Result(outcome)) => Event::Result {
-                command,
-                decision: outcome.decision.as_str().into(),
-                exit_code: outcome.exit_code,
-                timed_out: outcome.timed_out,
-                duration_ms: outcome.duration_ms,
-            },
+            Ok(Response::Result(it)) => result(it.decision, it.exit_code, it.timed_out, it.duration_ms),
+            Ok(Response::ToolResult(it)) => result(it.decision, it.exit_code, it.timed_out, it.duration_ms),
             Err(Failure { code: ErrorCode::Retry, .. }) | Ok(_) => return answer,
             Err(failure) => Event::Failure { command: Some(command), message: failure.message.clone() },
         };
@@ -117,10 +141,26 @@ impl Connection {
         target: &Target,
         order: &Order,
         attached: &[OwnedFd],
+        before: impl FnMut(&Session) -> Result<(), Failure>,
+    ) -> Result<Response, Failure> {
+        let (key, asked) = self.admit(target)?;
+        self.in_jail(key, asked, order, attached, before).await
+    }
+
+    fn admit(&self, target: &Target) -> Result<(SessionKey, Option<Profile>), Failure> {
+        self.daemon.refresh_policy();
+        self.daemon.admit(&self.client.caller, target)
+    }
+
+    /// `asked` is the profile that the session must never outgrow.
+    pub(super) async fn in_jail(
+        &mut self,
+        key: SessionKey,
+        asked: Option<Profile>,
+        order: &Order,
+        attached: &[OwnedFd],
         mut before: impl FnMut(&Session) -> Result<(), Failure>,
     ) -> Result<Response, Failure> {
-        self.daemon.refresh_policy();
-        let (key, asked) = self.daemon.admit(&self.client.caller, target)?;
         let mut is_first_try = true;
         loop {
             let session = self.daemon.sessions.get(&self.daemon, &key).await?;

@@ -8,6 +8,7 @@ mod approvals;
 mod client;
 mod connection;
 mod control;
+mod hosts;
 mod listener;
 mod notify;
 mod policy;
@@ -18,6 +19,7 @@ mod room;
 mod session;
 mod sessions;
 mod systemd;
+mod tools;
 mod wire;
 
 use std::cell::{Cell, RefCell};
@@ -72,6 +74,8 @@ struct Daemon {
     sessions: Sessions,
     audit: RefCell<Log>,
     approvals: Approvals,
+    hosts: hosts::Hosts,
+    tools: tools::Revision,
     refused_hosts: RefusedHosts,
     users: RefCell<HashMap<u32, Option<User>>>,
     upstream: Upstream,
@@ -111,6 +115,8 @@ pub fn main(mut config: Config, ready: impl FnOnce() -> Result<()>) -> Result<()
             listener: activated.map_or_else(|| Listener::bind(&config.socket, config.is_shared()), Listener::adopt)?,
             audit: audit.into(),
             approvals: Approvals::default(),
+            hosts: Default::default(),
+            tools: Default::default(),
             refused_hosts: RefusedHosts::default(),
             users: RefCell::default(),
             upstream: Upstream::from_env(),

@@ -5,7 +5,8 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use palisade_policy::{Policy, Source, read_sources};
+use palisade_policy::tools::Owner;
+use palisade_policy::{Agent, Policy, Source, read_sources};
 use tracing::{info, warn};
 
 use crate::{history, sys};
@@ -135,10 +136,15 @@ fn is_installed(program: &Path) -> bool {
     crate::jail::plan::SYSTEM.iter().any(|system| program.starts_with(system))
 }
 
-/// The name and file of each credential that an agent has.
+/// The name and file of each credential that an agent, or one of its tools or servers, has.
 fn credentials(policy: &Policy) -> impl Iterator<Item = (String, PathBuf)> {
-    let agents = policy.agent_names().filter_map(|name| policy.agent(name).ok());
-    agents.flat_map(|agent| agent.settings().network.credentials.clone()).map(|credential| {
+    let held = |agent: Agent| {
+        let owners = agent.tool_names().into_iter().map(Owner::Tool);
+        let owners = owners.chain(agent.settings().tools.servers.iter().cloned().map(Owner::Server));
+        let owned = owners.flat_map(|owner| agent.catalogue().credentials(&owner));
+        owned.chain(&agent.settings().network.credentials).cloned().collect::<Vec<_>>()
+    };
+    policy.agents().flat_map(held).map(|credential| {
         let home = std::env::home_dir().unwrap_or_default();
         (credential.name, crate::paths::expand(&credential.file, &home, &home))
     })

@@ -63,6 +63,15 @@ impl Daemon {
                     spawn_local(Rc::clone(&self).hold(who.clone(), command, question, asker));
                     continue;
                 }
+                Notice::Invoke { command, tool, arguments } => {
+                    let asker = Wire::new(supervisor.inbox.take_fds(1)?.remove(0).into())?;
+                    spawn_local(Rc::clone(&self).invoke(who.clone(), command, tool, arguments, asker));
+                    continue;
+                }
+                Notice::ToolsChanged => {
+                    self.tools.raise();
+                    continue;
+                }
                 Notice::Refusal { command, finding: Finding { rule, subject, reason, .. } } => {
                     Event::Refusal { command, rule, subject: whole_words(subject), reason }
                 }

@@ -26,6 +26,7 @@ impl Daemon {
             self.note(&Who::default(), &Event::Policy { error });
         }
         if has_changed {
+            self.tools.raise();
             self.audit.borrow_mut().set_secrets(self.policy.borrow().secrets());
             for session in self.sessions.all() {
                 let daemon = Rc::clone(self);
@@ -45,7 +46,6 @@ impl Daemon {
                 Ok((terms, _)) if session.ceiling.get().is_some_and(|ceiling| terms.profile > ceiling) => {
                     Err("its profile is wider".into())
                 }
-                Ok((_, agent)) if !agent.settings().shell => Err("it has no shell".into()),
                 Ok((terms, agent)) => {
                     session.profile.set(terms.profile);
                     session.expiry.set(agent.settings().limits.idle);

@@ -21,7 +21,7 @@ use tokio::sync::{Mutex, Notify};
 
 use super::Daemon;
 use super::wire::Wire;
-use crate::messages::{Open, Order, SessionKey, Stage, Terms, ToSupervisor};
+use crate::messages::{Caller, Open, Order, SessionKey, Stage, Terms, ToSupervisor};
 use crate::{SUPERVISOR_ROLE, kernel, this_program};
 
 /// Each idle lane holds a thread and a spare keeper.
@@ -60,7 +60,7 @@ pub struct Busy<'a>(&'a Session);
 impl Session {
     /// Starts the supervisor. The session is ready after [`Self::open`].
     pub fn spawn(daemon: &Daemon, key: &SessionKey, profile: Profile, expiry: Duration) -> Result<(Self, Child)> {
-        let store = store(daemon, key).context("cannot write to Palisade's state directory")?;
+        let store = store(daemon, &key.caller).context("cannot write to Palisade's state directory")?;
         let (ours, theirs) = UnixStream::pair()?;
         let mut command = this_program(SUPERVISOR_ROLE);
         // Its own process group keeps a Ctrl-C meant for the daemon from skipping its clean-up.
@@ -166,6 +166,7 @@ impl Session {
         SessionInfo {
             id: self.id.clone(),
             name: self.key.name.clone(),
+            tool: self.key.owner.as_ref().map(|owner| owner.name().into()),
             uid: self.key.caller.uid,
             agent: self.key.agent.clone(),
             workdir: self.key.workdir.as_path().display().to_string(),
@@ -202,13 +203,13 @@ impl Drop for Busy<'_> {
 }
 
 /// The caller's own directory in the state directory. The daemon never looks inside it.
-fn store(daemon: &Daemon, key: &SessionKey) -> io::Result<PathBuf> {
+pub fn store(daemon: &Daemon, caller: &Caller) -> io::Result<PathBuf> {
     let users = daemon.config.state.join("users");
     DirBuilder::new().recursive(true).mode(0o711).create(&users)?;
-    let store = users.join(key.caller.uid.to_string());
+    let store = users.join(caller.uid.to_string());
     match DirBuilder::new().mode(0o700).create(&store) {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
-        _ if geteuid().is_root() => chown(&store, Some(key.caller.uid), Some(key.caller.gid))?,
+        _ if geteuid().is_root() => chown(&store, Some(caller.uid), Some(caller.gid))?,
         _ => {}
     }
     Ok(store)

@@ -13,7 +13,7 @@ use rustix::fs::OFlags;
 use super::family::{Family, Spare};
 use super::report::Report;
 use super::running::Running;
-use super::script::{self, Checked, Cleared};
+use super::script::{self, Checked, Cleared, Work};
 use super::session::Session;
 use super::streams::{Ends, Streams};
 use super::terminal::Terminal;
@@ -27,6 +27,8 @@ struct Command<'a> {
     cwd: PathBuf,
     report: Report<'a>,
     outcome: Outcome,
+    /// It is a job from its start.
+    is_server: bool,
 }
 
 pub fn run(
@@ -34,25 +36,23 @@ pub fn run(
     daemon: &mut Channel,
     spare: &mut Option<Spare>,
     id: String,
-    mut run: Run,
+    (mut run, work): (Run, Work),
     attached: Vec<OwnedFd>,
 ) -> Result<Outcome> {
     let started = Instant::now();
     session.ensure_current()?;
-    let cwd = starting_directory(session, &run)?;
-    let (streams, ends) = Streams::new(&run.attach, attached, run.stdin.take())?;
-    let (decision, checked) =
-        script::check(&session.agent(), &session.place(&cwd), run.script.take(), run.argv.take())?;
-    let report = Report {
-        daemon,
-        outbox: &session.outbox,
-        command: id.clone(),
-        streams,
-        blocked: Vec::new(),
-        notes: Vec::new(),
+    let cwd = match work {
+        Work::Server { starts_at_home: true } => session.place(&session.workdir).home.into(),
+        Work::Task { .. } => session.workdir.clone(),
+        _ => starting_directory(session, &run)?,
     };
+    let (streams, ends) = Streams::new(&run.attach, attached, run.stdin.take())?;
+    let is_server = matches!(work, Work::Server { .. });
+    let (decision, checked) =
+        script::check(&session.agent(), &session.place(&cwd), work, run.script.take(), run.argv.take())?;
+    let report = Report::new(daemon, &session.outbox, id.clone(), streams);
     let outcome = Outcome { decision, exit_code: EXIT_REFUSED, ..Outcome::new(id, &cwd) };
-    let mut command = Command { session, run, outcome, cwd, report };
+    let mut command = Command { session, run, outcome, cwd, report, is_server };
     match checked {
         Checked::Cleared(cleared) => command.execute(cleared, Vec::new(), spare, ends)?,
         Checked::Held(held) => {
@@ -81,7 +81,7 @@ impl Command<'_> {
         spare: &mut Option<Spare>,
         mut ends: Ends,
     ) -> Result<()> {
-        let Self { session, run, cwd, report, outcome } = self;
+        let Self { session, run, cwd, report, outcome, is_server } = self;
         let agent = session.agent();
         let settings = agent.settings();
         let requested = run.timeout.map(seconds).transpose()?;
@@ -90,15 +90,17 @@ impl Command<'_> {
         let mut env = environment::build(session, &run.target.env, settings, run.tty.is_some());
         session.provide(&run.target.env, env["PATH"].as_path())?;
         session.carried.iter().for_each(|carried| lock(carried).apply(&mut env));
+        env.extend(session.held.variables.iter().map(|(name, token)| (name.clone(), token.as_str().into())));
         env.insert("PWD".into(), cwd.as_path().into());
         let mut terminal = run.tty.map(|size| Terminal::open(&session.jail, size, &mut ends)).transpose()?;
         let summary = cleared.summary();
         let followed = run.follow_cd.then(Default::default);
         let carried = session.carried.as_ref().or(followed.as_ref());
-        let (argv, script) = cleared.into_parts(carried.map(|_| &*outcome.id))?;
+        let (argv, task, script) = cleared.into_parts(carried.map(|_| &*outcome.id))?;
         ends.extend(script.map(|file| (3, file)));
         let launch = Launch {
             argv,
+            task,
             env: env.clone(),
             cwd: cwd.as_path().into(),
             umask: run.umask.unwrap_or(0o022),
@@ -114,6 +116,13 @@ impl Command<'_> {
         let mut progress = |files| progress(files, false);
         let mut family = Family::start(session, spare, &outcome.id, launch, ends, span, &mut progress)?;
         approved.into_iter().for_each(|finding| family.gate.grant_ahead(finding.rule));
+        if *is_server {
+            // What it changes is recorded call by call.
+            family.gate.trail = None;
+            family.span.end();
+            outcome.job = Some(session.adopt(&outcome.id, summary, family)?);
+            return Ok(());
+        }
         let ended = Running::new(session, &mut family, report, terminal.as_mut()).wait(timeout);
         // Even after an error: this deals with what the command planted, and knows why a jail died.
         session.guard.review()?.into_iter().try_for_each(|finding| report.refuse(finding))?;

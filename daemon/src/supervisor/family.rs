@@ -52,6 +52,7 @@ impl Family {
         session.meter.enter();
         let (presence, incidents) = (Presence { session: Arc::clone(session), is_job: false }, session.incidents.now());
 
+        let is_task = launch.task.is_some();
         let (launch, fds): (_, Vec<_>) = (ToKeeper::Launch(launch), ends.iter().map(|(_, fd)| fd.as_fd()).collect());
         let launch_below = |spare: Spare| spare.keeper.channel.send(&launch, &fds).map(|()| spare);
         // The spare may have been ended with its last command, or killed by another.
@@ -59,7 +60,7 @@ impl Family {
             Some(Ok(started)) => started,
             _ => launch_below(Spare::new(session)?)?,
         };
-        let mut gate = Gate::new(listener, id.into());
+        let mut gate = Gate::new(listener, id.into(), is_task);
         gate.trail = span.trail();
         Ok(Self { keeper, gate, incidents, span, presence })
     }

@@ -51,9 +51,14 @@ impl Session {
 
     fn attend(&self, id: &str, mut family: Family, mut log: File) {
         let mut show = |incident: Incident| append(&mut log, format!("{incident}\n").as_bytes());
+        let is_server = self.agent().owner().is_some();
         let record = |incident: Incident| {
             if let Incident::Refusal(finding) = &incident {
                 self.outbox.refusal(Some(id), finding);
+            }
+            // A server's callers hear of it.
+            if is_server {
+                self.incidents.add(incident.clone());
             }
             incident
         };

@@ -9,8 +9,9 @@ use palisade_protocol::{Bytes, Channel, Response};
 
 use super::family::Spare;
 use super::running::TIME_TO_END;
+use super::script::Work;
 use super::session::Session;
-use super::{access, command, explain, hints, store};
+use super::{access, command, explain, hints, store, tools};
 use crate::messages::Order;
 use crate::wait::readable;
 
@@ -25,7 +26,8 @@ pub fn serve(session: &Arc<Session>, mut daemon: Channel) -> io::Result<()> {
         let _busy = session.busy.read();
         let order = early.map_or_else(|| daemon.receive(), Ok)?;
         if let Some(answer) = obey(session, &mut daemon, &mut spare, order).transpose() {
-            daemon.send(&answer.unwrap_or_else(|error| Response::Error(store::explain(error))), &[])?;
+            let answer = answer.unwrap_or_else(|error| Response::Error(store::explain(error)));
+            daemon.send(&session.outbox.scrubber.message(answer)?, &[])?;
         }
         // Here, where no caller waits for it.
         hints::has_tried_network(session);
@@ -41,7 +43,7 @@ fn obey(
     Ok(Some(match order {
         Order::Run { id, run } => {
             let attached = daemon.take_fds(run.attach.len())?;
-            Response::Result(command::run(session, daemon, spare, id, *run, attached)?.into())
+            Response::Result(command::run(session, daemon, spare, id, (*run, Work::Requested), attached)?.into())
         }
         Order::Detach { id, count } => session.jobs.log_output(&id, daemon.take_fds(count)?).map(|()| Response::Ok)?,
         Order::Explain(request) => Response::Explanation(explain::explain(session, &request)?.into()),
@@ -54,9 +56,18 @@ fn obey(
         }
         Order::Terms(terms) => session.set_terms(*terms).map(|()| Response::Ok)?,
         Order::Rest => session.guard.rest().map(|()| Response::Ok)?,
+        Order::Call { id, route, hosted, call } => {
+            Response::ToolResult(tools::call(session, daemon, spare, (id, route, hosted), *call)?.into())
+        }
+        Order::Tools(target) => Response::Tools(tools::server::list(session, &target)?.into()),
         Order::ListJobs => Response::Jobs { jobs: session.jobs.list() },
         Order::EndJob(id) => session.end_job(&id, TIME_TO_END).map(|()| Response::Ok)?,
-        Order::JobOutput(id) => Response::Output { output: Bytes(session.jobs.output(&id)?.unwrap_or_default()) },
+        Order::JobOutput(id) => {
+            let log = session.jobs.output(&id)?.unwrap_or_default();
+            // Only text is searched for tokens.
+            let is_exact = session.outbox.scrubber.is_empty();
+            Response::Output { output: if is_exact { Bytes(log) } else { (&*String::from_utf8_lossy(&log)).into() } }
+        }
         // These crossed with their command's result.
         Order::Signal(_) | Order::Resize(_) => return Ok(None),
     }))

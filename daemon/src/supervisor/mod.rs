@@ -22,6 +22,7 @@ mod store;
 mod streams;
 mod sweep;
 mod terminal;
+mod tools;
 
 use std::os::fd::AsFd;
 use std::sync::Arc;

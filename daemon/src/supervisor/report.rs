@@ -21,7 +21,11 @@ pub struct Report<'a> {
     pub notes: Vec<String>,
 }
 
-impl Report<'_> {
+impl<'a> Report<'a> {
+    pub fn new(daemon: &'a mut Channel, outbox: &'a Outbox, command: String, streams: Streams) -> Self {
+        Self { daemon, outbox, command, streams, blocked: Vec::new(), notes: Vec::new() }
+    }
+
     /// Tells the caller and the audit log.
     pub fn refuse(&mut self, finding: Finding) -> io::Result<()> {
         if !self.blocked.contains(&finding) {
@@ -44,7 +48,7 @@ impl Report<'_> {
             Incident::Note(text) if is_added(&mut self.notes, text.clone()) => {
                 // A note may say that the command waits, which cannot wait for the result.
                 self.streams.say(&line)?;
-                self.daemon.send(&Response::Notice { text }, &[])
+                self.daemon.send(&Response::Notice { text: self.outbox.scrubber.text(&text) }, &[])
             }
             _ => Ok(()),
         }

@@ -20,6 +20,7 @@ use super::network::Link;
 use super::places::Places;
 use super::store::Store;
 use super::sweep::sweep;
+use super::tools::own_jail::{self, Held};
 use crate::changes::Recorder;
 use crate::gate::{self, Installed};
 use crate::guard::{self, Guard};
@@ -35,6 +36,7 @@ use crate::paths::identity;
 use crate::toolchains::{self, Env, Toolchains};
 
 pub struct Session {
+    pub id: String,
     pub workdir: PathBuf,
     pub plan: Arc<Plan>,
     pub jail: Arc<Jail>,
@@ -47,6 +49,9 @@ pub struct Session {
     pub toolchains: Mutex<Toolchains>,
     pub jobs: Jobs,
     pub store: Store,
+    /// For a tool's or server's own jail.
+    pub held: Held,
+    pub server: Mutex<Option<Arc<palisade_tools::catalogue::Server>>>,
     /// Only a named session carries anything from one command to the next.
     pub carried: Option<Mutex<Carried>>,
     pub variables: Variables,
@@ -70,8 +75,9 @@ impl Session {
         rustix::process::umask(Mode::from(0o022));
         let policy = Policy::new(&sources)?;
         let agent = policy.agent(&key.agent)?;
-        let settings = agent.settings();
+        let agent = own_jail::agent(agent, key.owner.as_ref())?;
         let (account, homes) = account(&key);
+        let (settings, held) = (&own_jail::settings(&agent, &account.home), Held::new(&agent, &tokens)?);
         let locate = |name: &str, usual| key.locations.get(name).cloned().unwrap_or_else(|| account.home.join(usual));
         let config_home = locate("XDG_CONFIG_HOME", ".config");
         let workdir: PathBuf = key.workdir.as_path().components().collect();
@@ -103,7 +109,7 @@ impl Session {
             guard::Setup { agent: &agent, shares, home, config_home: &config_home, git_settings, lasting, git_view },
         )?;
         let recorder = Recorder::new(&guard, &key.agent, policy.operation().undo);
-        let outbox = Arc::new(Outbox::new(notices));
+        let outbox = Arc::new(Outbox::new(notices, held.scrubber()));
         let incidents = Arc::new(Incidents::new(Arc::clone(&outbox)));
         let mut network = Link {
             jail: Arc::clone(&jail),
@@ -128,6 +134,9 @@ impl Session {
             busy: RwLock::default(),
             terms: (agent.into(), profile).into(),
             network: network.into(),
+            server: Mutex::default(),
+            held,
+            id,
             outbox,
             workdir,
             plan,
@@ -158,6 +167,12 @@ impl Session {
         let old = self.agent();
         let policy = Policy::new(&sources)?;
         let agent = policy.agent(old.name())?;
+        let agent = own_jail::agent(agent, old.owner())?;
+        ensure!(agent.settings().shell || !old.settings().shell, "it has no shell");
+        ensure!(
+            own_jail::is_unchanged(&old, &agent) && Held::new(&agent, &tokens)? == self.held,
+            "its tool has changed"
+        );
         let shape = |agent: &Agent, profile| {
             let Settings { read_paths, write_paths, limits, .. } = agent.settings().clone();
             (access(profile), read_paths, write_paths, limits.memory, limits.processes, limits.file_size)

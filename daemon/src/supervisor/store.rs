@@ -3,11 +3,12 @@
 //! ```text
 //! v1/workdirs/HASH/               locked, shared, by each session that uses it
 //! v1/workdirs/HASH/about.json     whose it is; its time is when a session last opened
-//! v1/workdirs/HASH/home/          the private HOME of one agent in one workdir
+//! v1/workdirs/HASH/home/          the private HOME of one agent, tool or server in one workdir
 //! v1/workdirs/HASH/layers/        what it wrote over the host's package caches
 //! v1/workdirs/HASH/ledger.jsonl   which files were hidden there, and which the agent wrote
 //! v1/workdirs/HASH/set-aside/     what it planted for the host to run
 //! v1/changes/HASH/                what commands changed in one workdir, as docs/undo.md describes
+//! v1/logins/NAME.json             the user's OAuth tokens for a catalogue server
 //! v1/sessions/ID/                 a session's /tmp and job logs, locked while it lives
 //! ```
 
@@ -16,6 +17,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use palisade_policy::tools::Owner;
 use palisade_protocol::{Bytes, Failure, encode};
 use serde::{Deserialize, Serialize};
 
@@ -63,8 +65,12 @@ impl Store {
         let all = File::open(SESSIONS)?;
         all.lock_shared()?;
 
-        let lasting =
-            Path::new(WORKDIRS).join(crate::paths::hash(&[key.agent.as_bytes(), b"\0", &key.workdir.0].concat()));
+        let owner = key.owner.iter().flat_map(|owner| match owner {
+            Owner::Tool(name) => [&b"\0tool "[..], name.as_bytes()],
+            Owner::Server(name) => [b"\0server ", name.as_bytes()],
+        });
+        let parts: Vec<_> = [key.agent.as_bytes(), b"\0", &key.workdir.0].into_iter().chain(owner).collect();
+        let lasting = Path::new(WORKDIRS).join(crate::paths::hash(&parts.concat()));
         make(&lasting.join("home"))?;
         let in_use = File::open(&lasting)?;
         in_use.lock_shared()?;

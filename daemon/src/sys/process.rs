@@ -18,10 +18,10 @@ pub enum Fork {
     Child,
 }
 
-/// `fork(2)`, for init, which never starts a thread.
+/// `fork(2)`, for init and the keepers that it has forked, which never start a thread.
 pub fn fork() -> io::Result<Fork> {
-    assert_eq!(std::process::id(), 1, "only init may fork");
-    // SAFETY: init has one thread, so the child inherits no lock that another thread holds.
+    assert!(std::process::id() == 1 || std::os::unix::process::parent_id() == 1, "only init or a keeper may fork");
+    // SAFETY: the caller has one thread, so the child inherits no lock that another thread holds.
     Ok(match unsafe { nix::unistd::fork() }? {
         ForkResult::Parent { child } => Fork::Parent(child),
         ForkResult::Child => Fork::Child,

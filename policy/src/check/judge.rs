@@ -99,7 +99,7 @@ impl Check<'_> {
 
     fn judge_unmatched(&mut self, case: Case, named: Truth) {
         let decision = self.agent.unmatched();
-        if decision == Decision::Allow || named == Truth::Yes || case.origin.vouched {
+        if decision == Decision::Allow || named == Truth::Yes || case.origin.vouched || self.is_own_program(case) {
             return;
         }
         match named.max(self.excepted(UNMATCHED, case, !case.is_builtin())) {
@@ -118,6 +118,11 @@ impl Check<'_> {
                 }
             }
         }
+    }
+
+    /// The operator made a tool of it, which is the way to run what the agent may not.
+    fn is_own_program(&self, case: Case) -> bool {
+        self.agent.own_program().is_some_and(|own| case.argv.first().is_some_and(|word| base_name(&word.text) == own))
     }
 
     /// An `argv` that only may match counts for nothing unless the gate will judge the command again.
@@ -148,6 +153,9 @@ impl Check<'_> {
             self.example = Some((number, true));
         }
         if holds == Truth::No || rule.decision == Decision::Allow {
+            return holds;
+        }
+        if rule.decision == Decision::Deny && rule.paths.is_empty() && self.is_own_program(case) {
             return holds;
         }
         let meets_gate = rule.at_gate && rule.paths.is_empty() && !case.is_builtin();

@@ -10,8 +10,9 @@ use toml::{Spanned, Value};
 use super::compile::decision;
 use super::operation::Shared;
 use super::schema::{AgentTable, LimitsTable, Text};
-use super::{Document, PolicyError, unknown};
+use super::{Document, PolicyError};
 use crate::network::Rules;
+use crate::tools::Catalogue;
 use crate::{Limits, Settings};
 
 pub(crate) type Agents = BTreeMap<String, Settings>;
@@ -21,8 +22,9 @@ const MIN_MEMORY: u64 = 16 << 20;
 const MIN_PROCESSES: u64 = 16;
 
 /// A key in a later file replaces the same key in an earlier one.
-pub(crate) fn settings(documents: &[Document]) -> Result<Agents, PolicyError> {
+pub(crate) fn settings(documents: &[Document]) -> Result<(Agents, Catalogue), PolicyError> {
     let shared = super::operation::shared(documents)?;
+    let catalogue = super::tools::catalogue(documents, &shared)?;
     let mut agents = Agents::from([("default".into(), Settings::default())]);
     let tables =
         || documents.iter().flat_map(|document| document.file.agents.iter().map(move |entry| (document, entry)));
@@ -30,12 +32,13 @@ pub(crate) fn settings(documents: &[Document]) -> Result<Agents, PolicyError> {
         let settings = agents.entry(name.get_ref().clone()).or_default();
         document.agent(table, settings)?;
         document.network(table, &shared, settings)?;
+        document.grants(table, &catalogue, &mut settings.tools)?;
     }
     // Only now is each agent whole. A fault is laid at the last table that has a part of it.
     for (document, (name, table)) in tables().rev() {
         document.whole_network(name, table, &agents[name.get_ref()].network)?;
     }
-    Ok(agents)
+    Ok((agents, catalogue))
 }
 
 impl Document<'_> {
@@ -57,12 +60,21 @@ impl Document<'_> {
             self.replace_list(&table.workdirs, settings.workdirs.get_or_insert_default(), host_path)?;
         }
         settings.shell = table.shell.unwrap_or(settings.shell);
-        for (name, value) in &table.env {
+        self.variables(&table.env, &mut settings.env, |text| Ok(text.into()))
+    }
+
+    pub(super) fn variables<T>(
+        &self,
+        given: &BTreeMap<String, Text>,
+        variables: &mut BTreeMap<String, T>,
+        convert: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<(), PolicyError> {
+        for (name, value) in given {
             let checked = |text: &str| match text.contains('\0') {
                 true => Err("a variable cannot hold a NUL".into()),
-                false => Ok((variable(name)?, text.into())),
+                false => Ok((variable(name)?, convert(text)?)),
             };
-            settings.env.extend([self.convert(value, checked)?]);
+            variables.extend([self.convert(value, checked)?]);
         }
         Ok(())
     }
@@ -71,13 +83,7 @@ impl Document<'_> {
         let rules = &mut settings.network;
         (rules.reach, rules.resolve) = (settings.profile.reach(), shared.resolve.clone());
         self.replace_list(&table.network, &mut rules.hosts, parsed)?;
-        self.replace_list(&table.credentials, &mut rules.credentials, |name| {
-            let known: Vec<_> = shared.credentials.keys().map(String::as_str).collect();
-            shared.credentials.get(name).cloned().ok_or_else(|| match known.is_empty() {
-                true => "no credential is defined; add a [credentials.NAME] table".into(),
-                false => unknown("credential", name, &known),
-            })
-        })?;
+        self.replace_list(&table.credentials, &mut rules.credentials, |name| shared.credential(name))?;
         for (given, ports) in
             [(&table.host_ports, &mut rules.host_ports), (&table.publish_ports, &mut rules.publish_ports)]
         {

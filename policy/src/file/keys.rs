@@ -20,6 +20,8 @@ enum Kind {
     Profiles,
     Decisions,
     RunKinds,
+    /// A JSON Schema, or its properties.
+    Schema,
     Required(&'static Kind),
     Table(Keys),
     Tables(Keys),
@@ -52,6 +54,7 @@ impl Kind {
             Profiles => choice(&Profile::ALL.map(Profile::as_str)),
             Decisions => choice(&Decision::ALL.map(Decision::as_str)),
             RunKinds => choice(&Runs::NAMES.map(|(name, _)| name)),
+            Schema => json!({ "type": "object" }),
             Required(kind) => kind.schema(),
             Tables(keys) => json!({ "type": "array", "items": Table(keys).schema() }),
             Named(kind) => json!({ "type": "object", "additionalProperties": kind.schema() }),
@@ -74,7 +77,9 @@ const FILE: Keys = &[
     ("undo", Table(UNDO), "What is kept so that commands can be undone."),
     ("agents", Named(&Table(AGENT)), "Each agent's settings, by name. `default` always exists."),
     ("resolve", Named(&Text), "Fixed IP addresses, by host name."),
-    ("credentials", Named(&Table(CREDENTIAL)), "Tokens that the relay adds to HTTPS requests, by name."),
+    ("credentials", Named(&Table(CREDENTIAL)), "Tokens for the relay, tools and servers, by name."),
+    ("tools", Named(&Table(TOOL)), "The operator's own tools, and terms for the others, by name."),
+    ("mcp_servers", Named(&Table(SERVER)), "The catalogue of MCP servers, by name."),
     ("rules", Tables(RULE), "Commands and paths to allow, ask about or deny."),
     ("exceptions", Tables(EXCEPTION), "The only way past a rule."),
     ("secrets", Table(SECRETS), "Which files are secrets."),
@@ -110,6 +115,45 @@ const AGENT: Keys = &[
     ("credentials", Texts, "The names of the credentials that go with its requests."),
     ("ssh_agent", Flag, "Whether the jail can use the caller's ssh-agent. Default: false."),
     ("limits", Table(LIMITS), "What a session may use."),
+    ("tool_policy", Profiles, "The most power that a tool may have. Default: `sandbox_profile`."),
+    ("tools", Table(GRANTS), "Which tools it has besides the built-in ones."),
+    ("mcp_servers", Texts, "The servers of the catalogue whose tools it has."),
+];
+
+const GRANTS: Keys = &[
+    ("required", Texts, "Tools and servers without which `palisade mcp` does not start."),
+    ("optional", Texts, "Tools that it has whenever they are there."),
+    ("without", Texts, "Built-in tools, and tools of servers, that it does not have."),
+];
+
+const TOOL: Keys = &[
+    ("description", Text, "What the model is told."),
+    ("command", Texts, "A program and its arguments, with `{name}` where an input goes."),
+    ("input", Schema, "A JSON Schema for each input, by name."),
+    ("output", Schema, "The same for the JSON object that the program prints."),
+    ("power", Profiles, "The profile of its jail. Default: `edit`, or a lower `tool_policy`."),
+    ("approval", Flag, "Whether each call waits for a person. Default: false."),
+    ("timeout", Time, "The longest that a call may take."),
+    ("network", Texts, "The hosts that it may reach, besides its credentials'. Default: the agent's."),
+    ("env", Named(&Text), "Variables that it gets."),
+    ("read_paths", Texts, "More host paths that it can read."),
+    ("credential_env", Named(&Text), "Variables that hold a token, each with the name of its credential."),
+    ("url", Text, "For `web.search`: the endpoint, with `{query}` in it."),
+];
+
+const SERVER: Keys = &[
+    ("command", Texts, "The program of a stdio server, and its arguments."),
+    ("power", Profiles, "The profile of its jail. Default: `edit`, or a lower `tool_policy`."),
+    ("approval", Texts, "Patterns for its tools that wait for a person, such as `delete_*`."),
+    ("timeout", Time, "How long a call may go without an answer or progress. Default: 2m."),
+    ("network", Texts, "The hosts that it may reach, besides its credentials'. Default: the agent's."),
+    ("env", Named(&Text), "Variables that it gets."),
+    ("read_paths", Texts, "More host paths that it can read."),
+    ("credential_env", Named(&Text), "Variables that hold a token, each with the name of its credential."),
+    ("url", Text, "Instead of `command`: a remote server's address."),
+    ("credential", Text, "The credential that goes to `url`. Without one, each user logs in."),
+    ("client_id", Text, "The OAuth client, for a server that does not register clients itself."),
+    ("scopes", Texts, "The OAuth scopes to ask for. Default: those that the server names."),
 ];
 
 const LIMITS: Keys = &[
@@ -122,8 +166,8 @@ const LIMITS: Keys = &[
 
 const CREDENTIAL: Keys = &[
     ("file", Required(&Text), "The file that holds the token."),
-    ("hosts", Required(&Texts), "The hosts that get it."),
-    ("header", Required(&Text), "The header, with `{}` for the token: `Authorization: Bearer {}`."),
+    ("hosts", Texts, "The hosts that get it."),
+    ("header", Text, "The header, with `{}` for the token. Default: `Authorization: Bearer {}`."),
 ];
 
 const RULE: Keys = &[

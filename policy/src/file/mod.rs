@@ -9,6 +9,7 @@ mod operation;
 pub(crate) mod schema;
 mod sources;
 mod tables;
+mod tools;
 
 pub(crate) use agents::settings;
 pub(crate) use compile::compile;

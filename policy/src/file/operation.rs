@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use super::agents::{account, host_path, parsed, size, time};
-use super::{Document, PolicyError};
+use super::{Document, PolicyError, unknown};
 use crate::Operation;
 use crate::network::{Credential, Host};
 
@@ -13,6 +13,16 @@ use crate::network::{Credential, Host};
 pub(crate) struct Shared {
     pub(crate) resolve: BTreeMap<String, IpAddr>,
     pub(crate) credentials: BTreeMap<String, Credential>,
+}
+
+impl Shared {
+    pub(super) fn credential(&self, name: &str) -> Result<Credential, String> {
+        let known: Vec<_> = self.credentials.keys().map(String::as_str).collect();
+        self.credentials.get(name).cloned().ok_or_else(|| match known.is_empty() {
+            true => "no credential is defined; add a [credentials.NAME] table".into(),
+            false => unknown("credential", name, &known),
+        })
+    }
 }
 
 pub(crate) fn shared(documents: &[Document]) -> Result<Shared, PolicyError> {
@@ -30,7 +40,10 @@ pub(crate) fn shared(documents: &[Document]) -> Result<Shared, PolicyError> {
                 name: name.clone(),
                 file: document.convert(&table.file, host_path)?,
                 hosts: table.hosts.iter().map(|host| document.convert(host, parsed)).collect::<Result<_, _>>()?,
-                header: document.convert(&table.header, parsed)?,
+                header: match &table.header {
+                    Some(header) => document.convert(header, parsed)?,
+                    None => document.convert(&table.file, |_| parsed("Authorization: Bearer {}"))?,
+                },
             };
             shared.credentials.insert(name.clone(), credential);
         }

@@ -19,6 +19,8 @@ pub(crate) struct File {
     pub(crate) undo: UndoTable,
     pub(crate) resolve: BTreeMap<String, Text>,
     pub(crate) credentials: BTreeMap<String, CredentialTable>,
+    pub(crate) tools: BTreeMap<Text, ToolTable>,
+    pub(crate) mcp_servers: BTreeMap<Text, ServerTable>,
     pub(crate) rules: Vec<RuleTable>,
     pub(crate) exceptions: Vec<ExceptionTable>,
     pub(crate) secrets: SecretsTable,
@@ -53,6 +55,52 @@ pub(crate) struct AgentTable {
     pub(crate) publish_ports: Option<Spanned<Vec<u16>>>,
     pub(crate) credentials: Option<Vec<Text>>,
     pub(crate) ssh_agent: Option<bool>,
+    pub(crate) tool_policy: Option<Text>,
+    #[serde(default)]
+    pub(crate) tools: GrantsTable,
+    pub(crate) mcp_servers: Option<Vec<Text>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table with `required`, `optional` and `without`")]
+pub(crate) struct GrantsTable {
+    pub(crate) required: Option<Vec<Text>>,
+    pub(crate) optional: Option<Vec<Text>>,
+    pub(crate) without: Option<Vec<Text>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table such as [tools.\"pr.create\"]")]
+pub(crate) struct ToolTable {
+    pub(crate) description: Option<String>,
+    pub(crate) command: Option<Spanned<Vec<Text>>>,
+    pub(crate) input: Option<Spanned<toml::Value>>,
+    pub(crate) output: Option<Spanned<toml::Value>>,
+    pub(crate) power: Option<Text>,
+    pub(crate) approval: Option<bool>,
+    pub(crate) timeout: Option<Spanned<toml::Value>>,
+    pub(crate) network: Option<Vec<Text>>,
+    pub(crate) env: BTreeMap<String, Text>,
+    pub(crate) read_paths: Option<Vec<Text>>,
+    pub(crate) credential_env: BTreeMap<String, Text>,
+    pub(crate) url: Option<Text>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table such as [mcp_servers.tracker]")]
+pub(crate) struct ServerTable {
+    pub(crate) command: Option<Spanned<Vec<Text>>>,
+    pub(crate) power: Option<Text>,
+    pub(crate) approval: Option<Vec<String>>,
+    pub(crate) timeout: Option<Spanned<toml::Value>>,
+    pub(crate) network: Option<Vec<Text>>,
+    pub(crate) env: BTreeMap<String, Text>,
+    pub(crate) read_paths: Option<Vec<Text>>,
+    pub(crate) credential_env: BTreeMap<String, Text>,
+    pub(crate) url: Option<Text>,
+    pub(crate) credential: Option<Text>,
+    pub(crate) client_id: Option<String>,
+    pub(crate) scopes: Option<Vec<String>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -74,8 +122,9 @@ pub(crate) struct UndoTable {
 #[serde(deny_unknown_fields, expecting = "a table such as [credentials.forge]")]
 pub(crate) struct CredentialTable {
     pub(crate) file: Text,
+    #[serde(default)]
     pub(crate) hosts: Vec<Text>,
-    pub(crate) header: Text,
+    pub(crate) header: Option<Text>,
 }
 
 #[derive(Default, Deserialize)]

@@ -19,6 +19,7 @@ mod secrets;
 mod settings;
 mod support;
 mod syntax;
+mod tools;
 mod unmatched;
 mod verdicts;
 mod wrappers;

@@ -92,7 +92,7 @@ fn each_key_has_the_parsers_type_and_is_required_if_the_parser_needs_it() {
 
 #[test]
 fn the_manual_has_a_row_for_each_key() {
-    let manual = include_str!("../../../docs/policy.md");
+    let manual = concat!(include_str!("../../../docs/policy.md"), include_str!("../../../docs/mcp.md"));
     for table in tables(Vec::new(), &json_schema()).iter().filter(|table| !table.path.contains(&"unless".into())) {
         let prefix: String = table.path.iter().filter(|step| *step != "[]").map(|step| format!("{step}.")).collect();
         for (key, schema) in table.keys() {

@@ -21,6 +21,11 @@ impl Redactor {
         Self { known: tokens.map(|token| Finder::new(token).into_owned()).collect() }
     }
 
+    /// Where each secret that is known by its shape or its name starts, in order.
+    pub fn starts(text: &str) -> Vec<usize> {
+        scan::secrets(text.as_bytes()).into_iter().map(|secret| secret.start).collect()
+    }
+
     /// The first `cap` bytes of `text` without their secrets, and an ellipsis if there was more.
     pub fn clean(&self, text: &str, cap: usize) -> String {
         let up_to = |end: usize| &text.as_bytes()[..text.len().min(end)];

@@ -87,7 +87,7 @@ pub fn user(uid: u32) -> Who {
 }
 
 pub fn command(script: &str) -> Event {
-    Event::Command { command: "c1".into(), script: script.into(), cwd: None }
+    Event::Command { command: "c1".into(), tool: None, script: script.into(), cwd: None }
 }
 
 pub fn add(log: &mut Log, count: usize) {

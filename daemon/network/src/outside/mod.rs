@@ -6,4 +6,4 @@ mod upstream;
 
 pub use dial::{dial, dial_for_http, has_proxy};
 pub use proxy::Proxy;
-pub use upstream::Upstream;
+pub use upstream::{Traffic, Upstream};

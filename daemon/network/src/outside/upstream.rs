@@ -48,14 +48,29 @@ impl Upstream {
 
     /// An error if the proxy that applies cannot be used: going round it is not ours to decide.
     pub(crate) fn proxy(&self, traffic: Traffic, host: &Host, port: u16) -> Option<Result<Proxy>> {
+        let (name, url) = self.proxy_setting(traffic, host, port)?;
+        Some(Proxy::parse(url).with_context(|| format!("the daemon's {name} cannot be used")))
+    }
+
+    /// The variable that names the proxy for this host, and its value.
+    pub fn proxy_setting(&self, traffic: Traffic, host: &Host, port: u16) -> Option<(&String, &String)> {
         let own = match traffic {
             Traffic::PlainHttp => "http_proxy",
             Traffic::Other => "https_proxy",
         };
-        let (name, url) = self.either_case(own).or_else(|| self.either_case("all_proxy"))?;
+        let setting = self.either_case(own).or_else(|| self.either_case("all_proxy"))?;
         let exceptions = self.either_case("no_proxy").map_or("", |(_, list)| list);
-        let is_excepted = exceptions.split([',', ' ']).any(|entry| excepts(entry, host, port));
-        (!is_excepted).then(|| Proxy::parse(url).with_context(|| format!("the daemon's {name} cannot be used")))
+        (!exceptions.split([',', ' ']).any(|entry| excepts(entry, host, port))).then_some(setting)
+    }
+
+    pub fn proxy_hosts(&self) -> impl Iterator<Item = String> {
+        let proxies = ["http_proxy", "https_proxy", "all_proxy"].into_iter().filter_map(|name| self.either_case(name));
+        proxies.filter_map(|(_, url)| Some(Proxy::parse(url).ok()?.host.to_string()))
+    }
+
+    /// For an HTTP/1 client that trusts what the relay does.
+    pub fn tls(&self) -> Result<rustls::ClientConfig> {
+        Ok(crate::tls::Trust::gather(self, None)?.client_config())
     }
 
     fn either_case(&self, name: &str) -> Option<(&String, &String)> {

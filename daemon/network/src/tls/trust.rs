@@ -104,7 +104,7 @@ impl Trust {
             Host::Name(name) => ServerName::try_from(name.clone())?,
             Host::Address(address) => ServerName::from(*address),
         };
-        TlsConnector::from(self.client.get_or_init(|| self.client_config()).clone())
+        TlsConnector::from(self.client.get_or_init(|| self.client_config().into()).clone())
             .connect(name, stream)
             .await
             .context(
@@ -113,13 +113,13 @@ impl Trust {
             )
     }
 
-    fn client_config(&self) -> Arc<ClientConfig> {
+    pub fn client_config(&self) -> ClientConfig {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates(&self.system).chain(self.added.iter().cloned()));
         let builder = ClientConfig::builder_with_provider(super::provider()).with_safe_default_protocol_versions();
         let mut config = builder.expect("ring has both versions").with_root_certificates(roots).with_no_client_auth();
         config.alpn_protocols = super::HTTP_1.map(Into::into).into();
-        Arc::new(config)
+        config
     }
 
     fn is_empty(&self) -> bool {

@@ -1,0 +1,186 @@
+//! Which tools a caller has, and the session that each call goes to.
+
+use std::rc::Rc;
+
+use palisade_audit::Event;
+use palisade_policy::tools::{BuiltIn, Owner, Remote, Route, wire_name};
+use palisade_policy::{Agent, Profile};
+use palisade_protocol::{Call, ErrorCode, Failure, Login, Registration, Response, Target, ToolList, ToolQuery};
+use palisade_tools::describe;
+use serde_json::{Map, Value};
+use tokio::sync::watch;
+
+use super::Daemon;
+use super::admission::{bad_request, forbidden};
+use super::connection::Connection;
+use crate::messages::{Caller, Order, SessionKey};
+
+/// These arguments are the contents of files, which the audit log does not keep.
+const CONTENTS: [&str; 4] = ["content", "old_text", "new_text", "text"];
+
+/// Rises whenever someone's tools may have changed.
+#[derive(Default)]
+pub struct Revision(watch::Sender<u64>);
+
+impl Revision {
+    pub fn raise(&self) {
+        self.0.send_modify(|count| *count += 1);
+    }
+
+    /// No other daemon has the same.
+    fn name(&self) -> String {
+        format!("{}.{}", std::process::id(), *self.0.borrow())
+    }
+}
+
+/// A caller who may act as an agent.
+struct Admitted {
+    agent: Agent,
+    key: SessionKey,
+    asked: Option<Profile>,
+}
+
+impl Daemon {
+    fn admit_to_tools(self: &Rc<Self>, caller: &Caller, target: &Target) -> Result<Admitted, Failure> {
+        self.refresh_policy();
+        let (key, asked) = self.admit(caller, target)?;
+        Ok(Admitted { agent: self.agent_for(caller, &key.agent, key.workdir.as_path())?, key, asked })
+    }
+
+    /// With the registration, if the tool is hosted.
+    fn route(&self, admitted: &Admitted, name: &str) -> Result<(Route, Option<Rc<Registration>>), String> {
+        let route = admitted.agent.route(name, admitted.asked)?;
+        let Route::Hosted(name) = &route else { return Ok((route, None)) };
+        let absent = "no [tools] table gives it a `command`, and no connected program has registered it";
+        let registration = self.hosts.registration(admitted.key.caller.uid, &admitted.key.agent, name).ok_or(absent)?;
+        Ok((route, Some(registration)))
+    }
+
+    fn list_tools(&self, admitted: &Admitted) -> ToolList {
+        let Admitted { agent, asked, .. } = admitted;
+        let (grants, tables) = (&agent.settings().tools, &agent.catalogue().tools);
+        let mut list = ToolList { required: grants.required.clone(), ..ToolList::default() };
+        for name in agent.tool_names() {
+            match self.route(admitted, &name) {
+                Ok((Route::BuiltIn(tool), _)) => list.tools.push(describe::built_in(tool)),
+                Ok((_, Some(hosted))) => list.tools.push(describe::hosted(&hosted, tables.get(&name))),
+                Ok(_) => list.tools.push(describe::own(&name, &tables[&name])),
+                Err(why) => drop(list.withheld.insert(name, why)),
+            }
+        }
+        for server in &grants.servers {
+            match agent.own_profile(&Owner::Server(server.clone()), *asked) {
+                Ok(_) => list.servers.push(server.clone()),
+                Err(why) => drop(list.withheld.insert(server.clone(), why)),
+            }
+        }
+        list
+    }
+
+    /// Also ends the caller's sessions with the server, which then start again with the login as it is now.
+    pub(super) async fn login(self: &Rc<Self>, caller: &Caller, server: String) -> Result<Response, Failure> {
+        self.refresh_policy();
+        let agents: Vec<_> = self.policy.borrow().policy.agents().collect();
+        let has_it =
+            |agent: &&Agent| agent.settings().tools.servers.contains(&server) && self.may_act_as(caller, agent);
+        let absent = format!("no agent of yours has a server {server:?}; add it to an agent's `mcp_servers`");
+        let agent = agents.iter().find(has_it).ok_or_else(|| forbidden(absent))?;
+        let remote = agent.catalogue().remote(&server).filter(|remote| remote.credential.is_none());
+        let remote = remote.ok_or_else(|| bad_request("only a server with a `url` and no `credential` has a login"))?;
+        if !remote.is_confidential {
+            return Err(forbidden("its token would cross the network in the clear; give the server an https:// `url`"));
+        }
+        let store = super::session::store(self, caller).map_err(|error| crate::failure(error.into()))?;
+        let Remote { url, client_id, scopes, .. } = remote.clone();
+        let login =
+            Login { url, client_id, scopes, resolve: agent.settings().network.resolve.clone(), store: store.into() };
+        let owner = Some(Owner::Server(server));
+        for session in
+            self.sessions.all().into_iter().filter(|it| it.key.owner == owner && it.key.caller.uid == caller.uid)
+        {
+            self.sessions.close(session).await;
+        }
+        self.tools.raise();
+        Ok(Response::Login(login.into()))
+    }
+}
+
+impl Admitted {
+    /// The session for a tool, and the profile that it must never outgrow.
+    fn session(self, owner: Option<Owner>) -> Result<(SessionKey, Option<Profile>), Failure> {
+        let Self { agent, key, asked } = self;
+        let Some(owner) = owner else {
+            let cap = asked.into_iter().chain(agent.settings().tools.ceiling).min();
+            return Ok((SessionKey { narrowed: cap.filter(|&cap| cap < agent.profile()), ..key }, cap));
+        };
+        let profile = agent.own_profile(&owner, asked).map_err(forbidden)?;
+        let narrowed = (Ok(profile) != agent.own_profile(&owner, None)).then_some(profile);
+        Ok((SessionKey { owner: Some(owner), name: None, narrowed, ..key }, asked))
+    }
+}
+
+impl Connection {
+    pub(super) async fn tools(&mut self, ToolQuery { target, server }: ToolQuery) -> Result<Response, Failure> {
+        let admitted = self.daemon.admit_to_tools(&self.client.caller, &target)?;
+        let revision = self.daemon.tools.name();
+        let list = match server {
+            None => self.daemon.list_tools(&admitted),
+            Some(server) => {
+                let (key, asked) = admitted.session(Some(Owner::Server(server)))?;
+                match self.in_jail(key, asked, &Order::Tools(target.into()), &[], |_| Ok(())).await? {
+                    Response::Tools(list) => *list,
+                    other => return Ok(other),
+                }
+            }
+        };
+        Ok(Response::Tools(ToolList { revision, ..list }.into()))
+    }
+
+    pub(super) async fn await_tools(&mut self, revision: &str) -> Result<Response, Failure> {
+        let mut changes = self.daemon.tools.0.subscribe();
+        if self.daemon.tools.name() == revision {
+            tokio::select! {
+                _ = changes.changed() => {}
+                _ = self.client.request() => return Err(bad_request("wait for the answer, or open another connection")),
+            }
+        }
+        Ok(Response::Ok)
+    }
+
+    pub(super) async fn call(&mut self, call: Box<Call>) -> Result<Response, Failure> {
+        let (daemon, target, id) = (Rc::clone(&self.daemon), call.target.clone(), self.daemon.next_id());
+        let tool = BuiltIn::find(&call.tool);
+        let name: String = wire_name(&call.tool).chars().take(128).collect();
+        let script = match call.arguments.get("command").and_then(Value::as_str) {
+            Some(script) if tool == Some(BuiltIn::Shell) => script.into(),
+            _ => format!("{name} {}", for_the_log(&call.arguments, tool.is_some())),
+        };
+        let cwd = call.arguments.get("cwd").and_then(Value::as_str).filter(|_| tool.is_some()).map(Into::into);
+        let start = Event::Command { command: id.clone(), tool: Some(name.clone()), script, cwd };
+        let order = daemon.admit_to_tools(&self.client.caller, &target).and_then(|admitted| {
+            let (route, hosted) = daemon.route(&admitted, &call.tool).map_err(|why| {
+                Failure::new(
+                    ErrorCode::UnknownTool,
+                    format!("there is no tool `{name}`: {why}. Use one that is listed"),
+                )
+            })?;
+            let (key, asked) = admitted.session(route.owner())?;
+            Ok((
+                key,
+                asked,
+                Order::Call { id: id.clone(), route, hosted: hosted.map(|it| Box::new((*it).clone())), call },
+            ))
+        });
+        self.recorded(&target, id, start, order, &[]).await
+    }
+}
+
+fn for_the_log(arguments: &Map<String, Value>, is_built_in: bool) -> Value {
+    let shown = |(name, value): (&String, &Value)| match value.as_str() {
+        Some(text) if is_built_in && CONTENTS.contains(&&**name) => {
+            (name.clone(), format!("[{} bytes]", text.len()).into())
+        }
+        _ => (name.clone(), value.clone()),
+    };
+    Value::Object(arguments.iter().map(shown).collect())
+}

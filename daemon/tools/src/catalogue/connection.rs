@@ -1,0 +1,244 @@
+//! One MCP conversation with a server.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use palisade_policy::tools::wire_name;
+use palisade_protocol::{EXIT_TIMED_OUT, ToolResult};
+use rmcp::model::{
+    CallToolRequest, CallToolRequestParams, ClientConfig, ClientRequest, Implementation, ProgressNotificationParam,
+    ProtocolVersion, ServerResult, SubscriptionFilter,
+};
+use rmcp::service::{ClientLifecycleMode, ClientServiceExt, NotificationContext, PeerRequestOptions, QuitReason};
+use rmcp::transport::IntoTransport;
+use rmcp::{ClientHandler, Peer, RoleClient, ServiceError};
+use serde_json::{Map, Value};
+use tokio::net::unix::pipe;
+use tokio::sync::{Notify, broadcast};
+use tokio::task::{JoinError, JoinHandle};
+use tokio::time::{interval_at, timeout};
+
+use super::{Endpoint, Host, TICK, login};
+use crate::MAX_RESULT_BYTES;
+use crate::schema::Schema;
+
+/// After a call that went unanswered, the server has this long to show that it is alive.
+const PROBE_PATIENCE: Duration = Duration::from_secs(3);
+const MAX_TOOL_PAGES: usize = 100;
+
+/// One of a server's tools.
+#[derive(Clone)]
+pub struct Offered {
+    /// With nothing in it that a model's API refuses.
+    pub name: String,
+    pub real_name: String,
+    pub description: Value,
+    /// `None` if its schema is past us, and the server must judge.
+    pub input: Option<Arc<Schema>>,
+}
+
+impl PartialEq for Offered {
+    fn eq(&self, other: &Self) -> bool {
+        self.description == other.description
+    }
+}
+
+pub struct Connection {
+    peer: Peer<RoleClient>,
+    events: Arc<Events>,
+}
+
+struct Events {
+    progress: broadcast::Sender<ProgressNotificationParam>,
+    changed: Notify,
+    /// A call went unanswered, and nothing else should be sent until the server has been probed.
+    is_in_doubt: AtomicBool,
+    doubted: Notify,
+}
+
+/// It offers the server no sampling, roots or elicitation.
+struct Handler(Arc<Events>);
+
+/// Dropping it ends the conversation.
+pub struct Watcher {
+    service: JoinHandle<Result<QuitReason, JoinError>>,
+    subscription: JoinHandle<Option<()>>,
+}
+
+impl ClientHandler for Handler {
+    async fn on_progress(&self, progress: ProgressNotificationParam, _: NotificationContext<RoleClient>) {
+        let _ = self.0.progress.send(progress);
+    }
+
+    async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
+        self.0.changed.notify_one();
+    }
+
+    fn get_info(&self) -> ClientConfig {
+        let mut config = ClientConfig::default();
+        config.client_info = Implementation::new("palisade", env!("CARGO_PKG_VERSION"));
+        config
+    }
+}
+
+impl Connection {
+    pub async fn open(endpoint: Endpoint) -> Result<(Arc<Self>, Watcher)> {
+        match endpoint {
+            Endpoint::Stdio(input, output) => {
+                let pipes = (pipe::Receiver::from_owned_fd(output)?, pipe::Sender::from_owned_fd(input)?);
+                Self::over(pipes).await.context("it did not speak MCP")
+            }
+            Endpoint::Remote(remote) => match Self::over(login::transport(&remote).await?).await {
+                Err(error) if error.is_authorization_required() => bail!(login::needed(&remote)),
+                opened => opened.context("it cannot be reached"),
+            },
+        }
+    }
+
+    async fn over<E: std::error::Error + Send + Sync + 'static, A>(
+        transport: impl IntoTransport<RoleClient, E, A>,
+    ) -> Result<(Arc<Self>, Watcher), Box<rmcp::service::ClientInitializeError>> {
+        let (changed, doubted) = (Notify::new(), Notify::new());
+        let events =
+            Arc::new(Events { progress: broadcast::Sender::new(64), changed, is_in_doubt: false.into(), doubted });
+        let lifecycle = ClientLifecycleMode::Auto {
+            preferred_versions: vec![ProtocolVersion::V_2026_07_28],
+            legacy_version: Some(ProtocolVersion::V_2025_11_25),
+        };
+        let service = Handler(Arc::clone(&events)).serve_with_lifecycle(transport, lifecycle).await?;
+        let connection = Arc::new(Self { peer: service.peer().clone(), events });
+        let subscription = tokio::spawn(Arc::clone(&connection).subscribe());
+        Ok((connection, Watcher { service: tokio::spawn(service.waiting()), subscription }))
+    }
+
+    /// Since the revision of 2026-07-28, a server tells only those who ask that its tools have changed.
+    async fn subscribe(self: Arc<Self>) -> Option<()> {
+        self.peer
+            .peer_info()
+            .filter(|info| info.protocol_version.as_str() >= ProtocolVersion::V_2026_07_28.as_str())?;
+        let mut changes = self.peer.listen(SubscriptionFilter::builder().tools_list_changed().build()).await.ok()?;
+        loop {
+            changes.next().await.ok()??;
+            self.events.changed.notify_one();
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.peer.is_transport_closed() && !self.events.is_in_doubt.load(Ordering::Relaxed)
+    }
+
+    pub async fn tools(&self) -> Result<Vec<Offered>> {
+        self.peer.clear_response_cache().await;
+        let listed =
+            self.peer.list_all_tools_with_max_pages(MAX_TOOL_PAGES).await.context("it did not list its tools")?;
+        let size = serde_json::to_vec(&listed.items)?.len();
+        ensure!(size <= MAX_RESULT_BYTES, "its list of tools is over {} MiB", MAX_RESULT_BYTES >> 20);
+        let (mut tools, mut names) = (Vec::new(), HashSet::new());
+        // A client drops the whole list for one tool that takes no object.
+        for tool in
+            listed.items.into_iter().filter(|tool| tool.input_schema.get("type").is_some_and(|kind| kind == "object"))
+        {
+            let (name, description) = (wire_name(&tool.name), serde_json::to_value(&tool)?);
+            let input = Schema::new(&description["inputSchema"]).ok().map(Arc::new);
+            tools.extend(names.insert(name.clone()).then(|| Offered {
+                name,
+                real_name: tool.name.into(),
+                description,
+                input,
+            }));
+        }
+        Ok(tools)
+    }
+
+    pub async fn call(
+        &self,
+        tool: &str,
+        arguments: Map<String, Value>,
+        patience: Duration,
+        host: &dyn Host,
+        go_on: &mut dyn FnMut(Option<String>) -> bool,
+    ) -> ToolResult {
+        let request = CallToolRequest::new(CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments));
+        let mut reports = self.events.progress.subscribe();
+        let sent = self
+            .peer
+            .send_cancellable_request(ClientRequest::CallToolRequest(request), PeerRequestOptions::no_options());
+        let Ok(Ok(mut handle)) = timeout(patience, sent).await else {
+            return self.result(Err(ServiceError::TransportClosed));
+        };
+        let (mut is_wanted, mut heard_at, mut ticks) =
+            (true, Instant::now(), interval_at((Instant::now() + TICK).into(), TICK));
+        while is_wanted && heard_at.elapsed() < patience {
+            tokio::select! {
+                biased;
+                Ok(report) = reports.recv() => if report.progress_token == handle.progress_token {
+                    heard_at = Instant::now();
+                    let total = report.total.map(|total| format!(" of {total}")).unwrap_or_default();
+                    is_wanted = go_on(Some(report.message.unwrap_or_else(|| format!("{}{total}", report.progress))));
+                },
+                answer = &mut handle.rx => return self.result(answer.unwrap_or(Err(ServiceError::TransportClosed))),
+                _ = ticks.tick() => {
+                    heard_at = if host.is_waiting() { Instant::now() } else { heard_at };
+                    is_wanted = go_on(None);
+                }
+            }
+        }
+        tokio::spawn(handle.cancel(None));
+        self.doubt();
+        let text = format!(
+            "The server did not answer within {} seconds. It is started again if it hangs.",
+            patience.as_secs()
+        );
+        ToolResult { timed_out: true, ..ToolResult::new(EXIT_TIMED_OUT, text, None) }
+    }
+
+    fn result(&self, answer: Result<ServerResult, ServiceError>) -> ToolResult {
+        match answer {
+            Ok(ServerResult::CallToolResult(result)) => {
+                let content = result.content.iter().flat_map(serde_json::to_value).collect();
+                let exit_code = i32::from(result.is_error == Some(true));
+                ToolResult { content, ..ToolResult::new(exit_code, "", result.structured_content) }
+            }
+            Ok(_) => {
+                ToolResult::error("The server asked for more input or made a task, which Palisade does not pass on.")
+            }
+            Err(ServiceError::McpError(error)) => ToolResult::error(format!("The server refused: {}", error.message)),
+            Err(ServiceError::ResponseTooLarge { .. }) => crate::too_large(),
+            Err(error) => {
+                self.doubt();
+                let fix = "It is being started again. The call may have had its effect, so check before you repeat it";
+                ToolResult::error(format!("The server failed: {error}. {fix}."))
+            }
+        }
+    }
+
+    fn doubt(&self) {
+        self.events.is_in_doubt.store(true, Ordering::Relaxed);
+        self.events.doubted.notify_one();
+    }
+}
+
+impl Watcher {
+    /// Returns when the tools should be listed again, and fails when the server has.
+    pub async fn next_change(&mut self, connection: &Connection) -> Result<()> {
+        tokio::select! {
+            _ = &mut self.service => bail!("it ended"),
+            () = connection.events.changed.notified() => Ok(()),
+            () = connection.events.doubted.notified() => {
+                timeout(PROBE_PATIENCE, connection.tools()).await.map_err(|_| anyhow!("it hung"))??;
+                connection.events.is_in_doubt.store(false, Ordering::Relaxed);
+                Ok(())
+            }
+        }
+    }
+}
+
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        self.service.abort();
+        self.subscription.abort();
+    }
+}

@@ -1,0 +1,64 @@
+//! The HTTP client for OAuth. A server names the addresses that it goes to, so they are held to
+//! those of the server's own kind, or a company's: never this machine's or its cloud's.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use palisade_network::Upstream;
+use palisade_protocol::Login;
+use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+use reqwest::{Client, Request, Url, redirect};
+use rmcp::transport::auth::{OAuthAddressPolicy, OAuthHttpClient, OAuthHttpClientFuture, OAuthHttpRequest};
+
+use crate::http;
+
+const MAX_BODY_BYTES: usize = 1 << 20;
+
+pub struct OAuthClient {
+    client: Client,
+    policy: Arc<OAuthAddressPolicy>,
+}
+
+struct Resolver {
+    policy: Arc<OAuthAddressPolicy>,
+    /// The server and the proxies, which the operator named.
+    named: Vec<String>,
+}
+
+impl OAuthClient {
+    pub fn new(login: &Login, upstream: &Upstream) -> Result<Self> {
+        let url: Url = login.url.parse()?;
+        let policy = Arc::new(OAuthAddressPolicy::new(&url).allowing_private_addresses());
+        let named = url.host_str().map(String::from).into_iter().chain(upstream.proxy_hosts()).collect();
+        let client = http::client(upstream, &login.resolve)?
+            .dns_resolver(Resolver { policy: Arc::clone(&policy), named })
+            .redirect(redirect::Policy::none())
+            .timeout(super::START_PATIENCE);
+        Ok(Self { client: client.build()?, policy })
+    }
+}
+
+impl OAuthHttpClient for OAuthClient {
+    fn execute(&self, request: OAuthHttpRequest) -> OAuthHttpClientFuture<'_> {
+        Box::pin(async move {
+            let request = Request::try_from(request.request)?;
+            if !self.policy.allows_url(request.url()) {
+                return Err(format!("the server points to {}, which is out of bounds", request.url()).into());
+            }
+            let mut response = self.client.execute(request).await?;
+            let mut answer = ::http::Response::new(http::body(&mut response, MAX_BODY_BYTES).await?);
+            (*answer.status_mut(), *answer.headers_mut()) = (response.status(), response.headers().clone());
+            Ok(answer)
+        })
+    }
+}
+
+impl Resolve for Resolver {
+    fn resolve(&self, name: Name) -> Resolving {
+        let (policy, is_named) = (Arc::clone(&self.policy), self.named.iter().any(|host| host == name.as_str()));
+        Box::pin(async move {
+            let found: Vec<_> = tokio::net::lookup_host((name.as_str(), 0)).await?.collect();
+            Ok(Box::new(found.into_iter().filter(move |at| is_named || policy.allows_resolved_ip(at.ip()))) as Addrs)
+        })
+    }
+}

@@ -1,0 +1,43 @@
+//! The HTTP client of the web tools and of remote servers.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use palisade_network::{Traffic, Upstream};
+use palisade_policy::network::Host;
+use reqwest::{Client, ClientBuilder, Proxy, Response, Url};
+
+const CONNECT_PATIENCE: Duration = Duration::from_secs(15);
+
+/// It has the relay's trust and proxies, and takes nothing from our own environment.
+pub fn client(upstream: &Upstream, resolve: &BTreeMap<String, IpAddr>) -> Result<ClientBuilder> {
+    let (settings, pinned) = (upstream.clone(), resolve.clone());
+    let proxy = move |url: &Url| {
+        let name = url.host_str()?;
+        let host = name.parse::<Host>().ok().filter(|host| !host.is_plain_localhost() && !pinned.contains_key(name))?;
+        let traffic = if url.scheme() == "http" { Traffic::PlainHttp } else { Traffic::Other };
+        settings.proxy_setting(traffic, &host, url.port_or_known_default()?).map(|(_, proxy)| proxy.clone())
+    };
+    let client = Client::builder()
+        .tls_backend_preconfigured(upstream.tls()?)
+        .no_proxy()
+        .proxy(Proxy::custom(proxy))
+        .connect_timeout(CONNECT_PATIENCE)
+        .user_agent(concat!("palisade/", env!("CARGO_PKG_VERSION")));
+    Ok(resolve.iter().fold(client, |client, (name, address)| client.resolve(name, (*address, 0).into())))
+}
+
+pub async fn body(response: &mut Response, most: usize) -> Result<Vec<u8>> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
+        body.extend(chunk);
+        ensure!(body.len() <= most, "it is too large, over {} MiB", most >> 20);
+    }
+    Ok(body)
+}
+
+pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()
+}

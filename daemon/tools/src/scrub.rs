@@ -1,0 +1,67 @@
+//! Keeping a tool's own tokens out of all that its agent is told.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+const MARK: &str = "[redacted]";
+/// How a refusal marks a command that it has cut short.
+const CUT: &str = "...";
+
+#[derive(Default)]
+pub struct Scrubber(Vec<String>);
+
+impl Scrubber {
+    pub fn new(mut tokens: Vec<String>) -> Self {
+        // One token may hold another.
+        tokens.sort_by_key(|token| std::cmp::Reverse(token.len()));
+        Self(tokens)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn text(&self, text: &str) -> String {
+        self.0.iter().fold(text.into(), |text, token| {
+            let without_start = |piece: &str| {
+                let before = piece.strip_suffix(CUT)?;
+                let starts = (4..token.len()).rev().filter_map(|length| token.get(..length));
+                starts.filter_map(|start| before.strip_suffix(start)).next().map(|rest| format!("{rest}{MARK}{CUT}"))
+            };
+            let text = text.replace(token, MARK);
+            text.split_inclusive(CUT).map(|piece| without_start(piece).unwrap_or_else(|| piece.into())).collect()
+        })
+    }
+
+    pub fn value(&self, value: &mut Value) {
+        match value {
+            _ if self.is_empty() => {}
+            Value::String(text) => *text = self.text(text),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.value(item)),
+            Value::Object(fields) => {
+                fields.values_mut().for_each(|field| self.value(field));
+                *fields = std::mem::take(fields).into_iter().map(|(name, field)| (self.text(&name), field)).collect();
+            }
+            _ => {}
+        }
+    }
+
+    /// An error if a token was a word of the message's own.
+    pub fn message<T: Serialize + DeserializeOwned>(&self, message: T) -> serde_json::Result<T> {
+        if self.is_empty() {
+            return Ok(message);
+        }
+        let mut value = serde_json::to_value(message)?;
+        self.value(&mut value);
+        serde_json::from_value(value)
+    }
+}
+
+#[test]
+fn a_token_is_taken_out_whole_in_names_and_where_it_was_cut_short() {
+    let scrubber = Scrubber::new(vec!["CANARY-1".into(), "CANARY-12345".into()]);
+    let mut value = serde_json::json!({ "CANARY-1": ["a CANARY-12345 b", "curl -H CANAR... failed", "so... on"] });
+    scrubber.value(&mut value);
+    assert_eq!(value, serde_json::json!({ MARK: ["a [redacted] b", "curl -H [redacted]... failed", "so... on"] }));
+}

@@ -1,0 +1,265 @@
+//! Compiles the `[tools.NAME]` and `[mcp_servers.NAME]` tables, and the agents' keys that grant them.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value, json};
+use toml::Spanned;
+
+use super::agents::{host_path, parsed, time};
+use super::operation::Shared;
+use super::schema::{AgentTable, ServerTable, Text, ToolTable};
+use super::{Document, PolicyError, unknown};
+use crate::Profile;
+use crate::network::{Host, Rules};
+use crate::tools::{
+    BuiltIn, Catalogue, Grants, Program, Remote, SEPARATOR, Server, Template, Tool, Transport, wire_name,
+};
+
+/// Model APIs refuse a longer name.
+const MAX_NAME_BYTES: usize = 64;
+const TYPES: [&str; 7] = ["string", "integer", "number", "boolean", "array", "object", "null"];
+
+/// The keys that a tool and a stdio server share.
+struct ProgramKeys<'a> {
+    command: &'a Spanned<Vec<Text>>,
+    power: Option<Profile>,
+    network: &'a Option<Vec<Text>>,
+    env: &'a BTreeMap<String, Text>,
+    read_paths: &'a Option<Vec<Text>>,
+    credential_env: &'a BTreeMap<String, Text>,
+}
+
+/// A table in a later file replaces the one of the same name.
+pub(super) fn catalogue(documents: &[Document], shared: &Shared) -> Result<Catalogue, PolicyError> {
+    let (mut catalogue, mut spellings) = (Catalogue::default(), BTreeMap::new());
+    for document in documents {
+        for (name, table) in &document.file.tools {
+            let wire = document.convert(name, |name| own_name(name).map(wire_name))?;
+            if let Some(other) = spellings.insert(wire.clone(), name.get_ref()).filter(|other| *other != name.get_ref())
+            {
+                return Err(
+                    document.error(name, format!("models would know both this and `{other}` as `{wire}`; rename one"))
+                );
+            }
+            catalogue.tools.insert(wire, document.tool(name, table, shared)?);
+        }
+        for (name, table) in &document.file.mcp_servers {
+            let is_plain = |name: &str| match own_name(name)? {
+                name if name.contains('.') || name.ends_with('_') => {
+                    Err("a server's name has no dot, and no `_` at its end".into())
+                }
+                name => Ok(name.to_owned()),
+            };
+            catalogue.servers.insert(document.convert(name, is_plain)?, document.server(name, table, shared)?);
+        }
+    }
+    Ok(catalogue)
+}
+
+impl Document<'_> {
+    pub(super) fn grants(
+        &self,
+        table: &AgentTable,
+        catalogue: &Catalogue,
+        grants: &mut Grants,
+    ) -> Result<(), PolicyError> {
+        grants.ceiling = self.power(&table.tool_policy)?.or(grants.ceiling);
+        let granted = |name: &str| any_name(name).map(String::from);
+        self.replace_list(&table.tools.required, &mut grants.required, granted)?;
+        self.replace_list(&table.tools.optional, &mut grants.optional, granted)?;
+        self.replace_list(&table.tools.without, &mut grants.without, |name| match BuiltIn::find(name) {
+            Some(tool) if tool.is_always_on() => Err(
+                "fs.read and fs.write are always on; to keep the workdir unchanged, set tool_policy = \"read-only\""
+                    .into(),
+            ),
+            None if !name.contains(SEPARATOR) => Err(unknown("built-in tool", name, &BuiltIn::ALL.map(BuiltIn::name))),
+            _ => granted(name),
+        })?;
+        self.replace_list(&table.mcp_servers, &mut grants.servers, |name| {
+            let known: Vec<_> = catalogue.servers.keys().map(String::as_str).collect();
+            match known[..] {
+                _ if known.contains(&name) => Ok(name.into()),
+                [] => Err("no server is defined; add an [mcp_servers.NAME] table".into()),
+                _ => Err(unknown("server", name, &known)),
+            }
+        })
+    }
+
+    fn power(&self, text: &Option<Text>) -> Result<Option<Profile>, PolicyError> {
+        text.as_ref().map(|text| self.convert(text, str::parse)).transpose()
+    }
+
+    fn tool(&self, name: &Text, table: &ToolTable, shared: &Shared) -> Result<Tool, PolicyError> {
+        let ToolTable { description, command, input, output, power, approval, timeout, url, .. } = table;
+        let ToolTable { network, env, read_paths, credential_env, .. } = table;
+        let built_in = BuiltIn::find(name.get_ref());
+        let describes_program = input.is_some() || output.is_some() || network.is_some() || read_paths.is_some();
+        let fault = if url.is_some() && built_in != Some(BuiltIn::Search) {
+            Some("only `web.search` has a `url`; remove it")
+        } else if built_in.is_some() && (command.is_some() || power.is_some() || description.is_some()) {
+            Some("this tool is built in, and takes only `approval` and `timeout`; give your own another name")
+        } else if command.is_none() && (describes_program || !env.is_empty() || !credential_env.is_empty()) {
+            Some("this tool needs the key `command`, a program and its arguments")
+        } else {
+            None
+        };
+        fault.map_or(Ok(()), |fault| Err(self.error(name, fault)))?;
+
+        let (input, power) = (self.optional(input, object_schema)?, self.power(power)?);
+        let mut input = input.unwrap_or_else(|| json!({ "type": "object", "properties": {} }));
+        input.as_object_mut().map(|schema| schema.entry("additionalProperties").or_insert(false.into()));
+        let names: Vec<_> =
+            input["properties"].as_object().into_iter().flat_map(Map::keys).map(String::as_str).collect();
+        let keys =
+            command.as_ref().map(|command| ProgramKeys { command, power, network, env, read_paths, credential_env });
+        let endpoint = |url: &str| match location(url)? {
+            _ if url.contains("{query}") => Ok(url.to_owned()),
+            _ => {
+                Err("put {query} where the words go, as in https://search.example.com/search?format=json&q={query}"
+                    .into())
+            }
+        };
+        Ok(Tool {
+            description: description.clone(),
+            program: keys.map(|keys| self.program_of(keys, &names, shared)).transpose()?,
+            output: self.optional(output, object_schema)?,
+            approval: approval.unwrap_or(false),
+            timeout: self.optional(timeout, time)?,
+            url: url.as_ref().map(|url| self.convert(url, endpoint)).transpose()?,
+            input,
+            power,
+        })
+    }
+
+    fn server(&self, name: &Text, table: &ServerTable, shared: &Shared) -> Result<Server, PolicyError> {
+        let ServerTable { command, url, power, approval, timeout, network, env, read_paths, credential_env, .. } =
+            table;
+        let power = self.power(power)?;
+        let is_local = network.is_some() || read_paths.is_some() || !env.is_empty() || !credential_env.is_empty();
+        let is_remote = table.credential.is_some() || table.client_id.is_some() || table.scopes.is_some();
+        let transport = match (command, url) {
+            (Some(command), None) if !is_remote => {
+                let keys = ProgramKeys { command, power, network, env, read_paths, credential_env };
+                Transport::Stdio(self.program_of(keys, &[], shared)?)
+            }
+            (None, Some(url)) if !is_local => Transport::Remote(self.remote(url, table, shared)?),
+            _ => {
+                let either = "a server has either `command`, with `network`, `env`, `read_paths` and `credential_env`";
+                return Err(
+                    self.error(name, format!("{either}, or `url`, with `credential`, `client_id` and `scopes`"))
+                );
+            }
+        };
+        Ok(Server {
+            transport,
+            power,
+            approval: approval.clone().unwrap_or_default(),
+            timeout: self.optional(timeout, time)?,
+        })
+    }
+
+    fn remote(&self, url: &Text, table: &ServerTable, shared: &Shared) -> Result<Remote, PolicyError> {
+        let (is_tls, host, port) = self.convert(url, location)?;
+        let pinned = Rules { resolve: shared.resolve.clone(), ..Rules::default() }.pinned(&host);
+        let address = if let Host::Address(address) = host { Some(address) } else { pinned };
+        let is_confidential = is_tls || address.map_or(host.is_plain_localhost(), |address| address.is_loopback());
+        let credential = |name: &str| match shared.credential(name)? {
+            _ if !is_confidential => {
+                Err("its token would cross the network in the clear; use an https:// `url`".into())
+            }
+            found if found.hosts.is_empty() || found.hosts.iter().any(|hosts| hosts.matches(&host, port)) => Ok(found),
+            _ => Err(format!("this credential is not for {host}:{port}; add that to its `hosts`")),
+        };
+        Ok(Remote {
+            url: url.get_ref().clone(),
+            is_confidential,
+            credential: table.credential.as_ref().map(|name| self.convert(name, credential)).transpose()?,
+            client_id: table.client_id.clone(),
+            scopes: table.scopes.clone().unwrap_or_default(),
+        })
+    }
+
+    /// `{workdir}` can be used as if it were one of the `inputs`.
+    fn program_of(&self, keys: ProgramKeys, inputs: &[&str], shared: &Shared) -> Result<Program, PolicyError> {
+        let texts = keys.command.get_ref();
+        let words: Vec<_> = texts.iter().map(|word| word.get_ref().as_str()).collect();
+        let command = Template::parse(&words, &[inputs, &["workdir"]].concat()).map_err(|(at, message)| {
+            texts.get(at).map_or_else(|| self.error(keys.command, &message), |word| self.error(word, &message))
+        })?;
+        let mut program = Program {
+            command,
+            network: None,
+            env: BTreeMap::new(),
+            read_paths: Vec::new(),
+            credential_env: BTreeMap::new(),
+        };
+        if let Some(hosts) = keys.network {
+            if let Some(host) = hosts.first().filter(|_| keys.power < Some(Profile::Network)) {
+                return Err(self.error(host, "this is out of reach without power = \"network\"; add that"));
+            }
+            self.replace_list(keys.network, program.network.insert(Vec::new()), parsed)?;
+        }
+        self.replace_list(keys.read_paths, &mut program.read_paths, host_path)?;
+        self.variables(keys.env, &mut program.env, |text| Ok(text.into()))?;
+        self.variables(keys.credential_env, &mut program.credential_env, |name| shared.credential(name))?;
+        Ok(program)
+    }
+}
+
+/// It may be a server's tool, as in `tracker__search`.
+fn any_name(name: &str) -> Result<&str, String> {
+    let is_plain = name.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-".contains(letter));
+    match is_plain && (1..=MAX_NAME_BYTES).contains(&name.len()) {
+        true => Ok(name),
+        false => Err(format!("a name has 1 to {MAX_NAME_BYTES} letters, digits, `.`, `_` and `-`")),
+    }
+}
+
+fn own_name(name: &str) -> Result<&str, String> {
+    match wire_name(any_name(name)?).contains(SEPARATOR) {
+        true => Err(format!("`{SEPARATOR}` parts a server's name from its tools; use a single `.` or `_`")),
+        false => Ok(name),
+    }
+}
+
+/// Whether a URL is https, and its host and port.
+fn location(url: &str) -> Result<(bool, Host, u16), String> {
+    let (is_tls, rest) = match url.split_once("://") {
+        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("https") => (true, rest),
+        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => (false, rest),
+        _ => return Err("write a URL that starts with https://".into()),
+    };
+    let authority = rest.split(['/', '?', '#']).next().unwrap_or(rest);
+    if authority.contains('@') {
+        return Err("keep the user and password out of the URL; put them in a [credentials.NAME] table".into());
+    }
+    let (host, port) = Host::with_port(authority).map_err(|error| error.to_string())?;
+    Ok((is_tls, host, port.unwrap_or(if is_tls { 443 } else { 80 })))
+}
+
+/// A whole JSON Schema, or a table of properties. Each of those is required unless it has a
+/// `default`, or `optional = true`.
+fn object_schema(table: &toml::Value) -> Result<Value, String> {
+    let Ok(Value::Object(mut properties)) = serde_json::to_value(table) else {
+        return Err(r#"write a table such as { title = { type = "string" } }"#.into());
+    };
+    if properties.get("type").is_some_and(|kind| kind == "object") {
+        return Ok(properties.into());
+    }
+    let mut required = Vec::new();
+    for (name, property) in &mut properties {
+        let property = property.as_object_mut().ok_or(format!(r#"write `{name}` as {{ type = "string" }}"#))?;
+        if let Some(kind) = property.get("type").and_then(Value::as_str).filter(|kind| !TYPES.contains(kind)) {
+            return Err(unknown("type", kind, &TYPES));
+        }
+        if property.get("required").is_some_and(Value::is_boolean) {
+            return Err(format!(
+                "`{name}` is required unless it has a `default`, or `optional = true`; remove `required`"
+            ));
+        }
+        if property.remove("optional") != Some(true.into()) && !property.contains_key("default") {
+            required.push(name.clone());
+        }
+    }
+    Ok(json!({ "type": "object", "properties": properties, "required": required }))
+}
