@@ -11,8 +11,16 @@ import sys
 TOOL = {
     "name": "words.count",
     "description": "Count the words in a text.",
-    "input_schema": {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]},
-    "output_schema": {"type": "object", "properties": {"words": {"type": "integer"}}, "required": ["words"]},
+    "input_schema": {
+        "type": "object",
+        "properties": {"text": {"type": "string"}},
+        "required": ["text"],
+    },
+    "output_schema": {
+        "type": "object",
+        "properties": {"words": {"type": "integer"}},
+        "required": ["words"],
+    },
 }
 
 with socket.socket(socket.AF_UNIX) as daemon:
@@ -26,4 +34,9 @@ with socket.socket(socket.AF_UNIX) as daemon:
             print("Hosting words.count", flush=True)
         if message["type"] == "invoke":
             result = {"words": len(message["arguments"]["text"].split())}
-            daemon.sendall(json.dumps({"v": 1, "op": "reply", "id": message["id"], "result": result}).encode() + b"\n")
+            daemon.sendall(
+                json.dumps(
+                    {"v": 1, "op": "reply", "id": message["id"], "result": result}
+                ).encode()
+                + b"\n"
+            )

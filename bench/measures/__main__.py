@@ -11,7 +11,7 @@ from compat.suite.cases import CASES
 from compat.suite.isolation import isolate
 from compat.suite.lab import Lab, scratch_lab
 
-from . import builds, cargo, commands, hooks, memory, peers, race, report, trees, undo
+from . import builds, cargo, catalogue, commands, hooks, memory, peers, race, report, trees, undo
 from .table import Row
 
 IN_A_LAB: dict[str, Callable[[Lab], Iterator[Row]]] = {
@@ -20,6 +20,7 @@ IN_A_LAB: dict[str, Callable[[Lab], Iterator[Row]]] = {
     "session": commands.new_session,
     "execs": commands.execs,
     "hook": hooks.measure,
+    "catalogue": catalogue.measure,
     "output": memory.output,
     "idle": memory.idle,
     "tree": trees.plain,

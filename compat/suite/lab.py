@@ -32,7 +32,7 @@ class Lab:
             "SHELL": "/bin/bash",
             "LANG": "C.UTF-8",
             "PATH": f"{self.home}/.cargo/bin:{SYSTEM_PATH}",
-            # Named, so that neither the system's daemon nor its policy is used. The file never exists.
+            # Named, so that neither the system's daemon nor its policy is used.
             "PALISADE_POLICY": str(top / "policy.toml"),
             "PALISADE_SOCKET": str(self.socket),
             "PALISADE_STATE": str(top / "state"),

@@ -161,7 +161,7 @@ pub enum ToInit {
 #[derive(Serialize, Deserialize)]
 pub enum ToKeeper {
     /// Before the first launch: puts every command behind the gate.
-    Gate,
+    Gate { symlinks: bool },
     /// Comes with the descriptors that it lists.
     Launch(Launch),
     /// For the command's process group.

@@ -92,6 +92,7 @@ impl Gate {
                     continue;
                 }
             };
+            context.guard.stir();
             news.extend(self.reply(&call, ruling).map(Incident::Refusal));
         }
         Ok(news)

@@ -20,6 +20,8 @@ pub enum Kind {
     Rename(PathArg, PathArg),
     /// A new hard link to this file, which is only noted.
     Link(PathArg),
+    /// Only a sign that something is being made.
+    Symlink,
     /// Only noted, to explain a failure.
     MakeDirectory(PathArg),
     /// A `chmod` that keeps or adds the set-group-id bit, with the argument that holds the mode.
@@ -36,6 +38,9 @@ pub const CALLS: &[(c_long, Kind)] = &[
     (libc::SYS_linkat, Kind::Link(PathArg(Some(0), 1))),
     #[cfg(target_arch = "x86_64")]
     (libc::SYS_link, Kind::Link(PathArg(None, 0))),
+    (libc::SYS_symlinkat, Kind::Symlink),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_symlink, Kind::Symlink),
     (libc::SYS_mkdirat, Kind::MakeDirectory(PathArg(Some(0), 1))),
     #[cfg(target_arch = "x86_64")]
     (libc::SYS_mkdir, Kind::MakeDirectory(PathArg(None, 0))),
@@ -53,9 +58,9 @@ pub const CALLS: &[(c_long, Kind)] = &[
 ];
 
 /// Opens for reading never wait, so searching a tree runs at full speed.
-pub fn program() -> Result<BpfProgram, BackendError> {
+pub fn program(with_symlinks: bool) -> Result<BpfProgram, BackendError> {
     let mut rules = BTreeMap::new();
-    for &(call, kind) in CALLS {
+    for &(call, kind) in CALLS.iter().filter(|(_, kind)| with_symlinks || !matches!(kind, Kind::Symlink)) {
         let any_of = match kind {
             Kind::Open(_, Some(flags)) => [O_WRONLY, O_RDWR, O_CREAT].map(|bit| has_bits(flags, bit as u32)).into(),
             Kind::SetGroupId(_, mode) => vec![has_bits(mode, S_ISGID)],

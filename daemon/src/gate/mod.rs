@@ -92,6 +92,7 @@ impl Gate {
             self.has_started = call.number == libc::SYS_execve;
             return Ok(self.reply(&call, Ruling::Proceed));
         }
+        context.guard.stir();
         match self.judge(context, &call)? {
             Outcome::Ruling(ruling) => Ok(self.reply(&call, ruling)),
             Outcome::Ask(question) if self.approvals.is_granted(call.thread, &question) => {
@@ -158,6 +159,7 @@ impl Waiting<'_> {
                     self.set_group_id(arg, self.call.args[mode as usize] as u32).unwrap_or_else(Ruling::Fail),
                 ));
             }
+            Kind::Symlink => None,
             Kind::Link(arg) => return self.link(arg).map(|()| Outcome::Ruling(Ruling::Proceed)),
             Kind::Open(arg, _) => spelled(arg).map(|path| (guard.on_write(&path), path)),
             Kind::Rename(from, to) => spelled(from).zip(spelled(to)).map(|(from, to)| {

@@ -35,6 +35,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use palisade_policy::git_config::Entry;
+use palisade_policy::tools::Owner;
 use palisade_policy::{Agent, Finding};
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::fs::OFlags;
@@ -60,6 +61,8 @@ use watch::Watch;
 
 /// How long after the gate lets a write through it may still be taking effect.
 const WRITE_LATENCY: Duration = Duration::from_secs(1);
+/// The same, with room to spare, for a server that has gone quiet.
+const SETTLING: Duration = Duration::from_secs(3);
 /// Without watches, the tree is walked this often while anything runs in the jail.
 const BLIND_INTERVAL: Duration = Duration::from_secs(2);
 /// With these, git overwrites each file whose recorded times differ, without comparing contents.
@@ -97,6 +100,10 @@ pub enum Ruling {
 }
 
 pub struct Guard {
+    /// A catalogue server runs for hours, and meanwhile the user makes hooks and settings of their
+    /// own. So between calls it is suspected only for a while after it has come to the gate, where
+    /// every way of making a file then waits.
+    pub is_a_servers: bool,
     inner: Mutex<Inner>,
     /// Ends the watcher's pause.
     claimed: Condvar,
@@ -112,6 +119,8 @@ struct Inner {
     /// Those of them that are commands.
     foreground: usize,
     written_at: Option<Instant>,
+    /// When a server was last at the gate, until all that it made then has been judged.
+    stirred_at: Option<Instant>,
     /// Why the jail was ended, if the guard could not keep up its promise.
     failure: Option<String>,
 }
@@ -140,7 +149,15 @@ impl Guard {
             has_git_moved: false,
         };
         let guard = Arc::new(Self {
-            inner: Mutex::new(Inner { state, present: 0, foreground: 0, written_at: None, failure: None }),
+            is_a_servers: matches!(setup.agent.owner(), Some(Owner::Server(_))),
+            inner: Mutex::new(Inner {
+                state,
+                present: 0,
+                foreground: 0,
+                written_at: None,
+                stirred_at: None,
+                failure: None,
+            }),
             claimed: Condvar::new(),
             roots,
             bell: eventfd(0, EventfdFlags::CLOEXEC)?,
@@ -229,6 +246,13 @@ impl Guard {
         })
     }
 
+    /// A process is at the gate.
+    pub fn stir(&self) {
+        if self.is_a_servers {
+            self.lock().stirred_at = Some(Instant::now());
+        }
+    }
+
     /// A process is about to open `path` for writing.
     pub fn on_write(&self, path: &Path) -> Result<Ruling> {
         self.writing(&[path], |state| state.before_write(path))
@@ -280,8 +304,11 @@ impl Guard {
             }
             let is_streaming = pace.is_streaming(asleep_since, Instant::now());
             let is_due = walk_at <= Instant::now();
-            self.with(|Inner { state, present, .. }| match is_due {
-                true if *present > 0 => state.catch_up(&mut |_| {}),
+            self.with(|Inner { state, present, stirred_at, .. }| match is_due {
+                true if *present > 0 => {
+                    stirred_at.take_if(|time| time.elapsed() > SETTLING);
+                    state.catch_up(&mut |_| {})
+                }
                 // The next command's walk finds all that these events would tell.
                 _ if state.needs_walk => state.site.watch.changes().map(drop),
                 _ => state.take_events(&mut |_| {}),
@@ -306,7 +333,8 @@ impl Guard {
         if inner.foreground == 0 {
             inner.state.secrets.drop_claims(WRITE_LATENCY);
         }
-        let is_suspect = inner.present > 0;
+        let is_suspect =
+            inner.present > 0 && (!self.is_a_servers || inner.foreground > 0 || inner.stirred_at.is_some());
         inner.state.site.has_jail_written =
             is_suspect && inner.written_at.is_some_and(|time| time.elapsed() < WRITE_LATENCY);
         inner.state.site.is_suspect = is_suspect;

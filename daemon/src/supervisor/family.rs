@@ -79,7 +79,8 @@ impl Family {
 
 impl Spare {
     fn new(session: &Session) -> Result<Self> {
-        let asked = session.jail.keeper().and_then(|keeper| keeper.channel.send(&ToKeeper::Gate, &[]).map(|()| keeper));
+        let gate = ToKeeper::Gate { symlinks: session.guard.is_a_servers };
+        let asked = session.jail.keeper().and_then(|keeper| keeper.channel.send(&gate, &[]).map(|()| keeper));
         let mut keeper = asked.map_err(|_| Failure::new(ErrorCode::Retry, "the jail has died"))?;
         if let FromKeeper::Failed(why) = keeper.channel.receive()? {
             bail!(why);

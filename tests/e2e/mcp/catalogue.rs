@@ -75,7 +75,7 @@ fn a_server_that_crashes_hangs_or_says_too_much_is_restarted_and_holds_up_no_oth
 }
 
 #[test]
-fn each_call_of_a_server_can_be_undone_and_the_users_files_are_left_alone_between_calls() {
+fn each_call_of_a_server_can_be_undone() {
     let lab = Lab::new();
     let mut mcp = with_servers(&lab, &[("a", "")], "");
     run(&mut mcp, "a", "echo one > file").text();
@@ -84,6 +84,23 @@ fn each_call_of_a_server_can_be_undone_and_the_users_files_are_left_alone_betwee
     lab.cli(&["undo"]).ok();
     assert_eq!([lab.read("file"), lab.read("notes")], ["one\n", "mine"]);
     assert_eq!(lab.list("changes")[0]["command"], "a__run");
+}
+
+#[test]
+fn between_calls_the_user_can_add_settings_and_the_server_cannot() {
+    let lab = Lab::new();
+    lab.write("plant.py", "import os\nopen('trigger').read()\nos.symlink('file', '.mcp.json')\nprint('planted')");
+    lab.outside("mkfifo trigger").ok();
+    let mut mcp = with_servers(&lab, &[("a", "")], "");
+    run(&mut mcp, "a", "python3 plant.py > log 2>&1 &").text();
+    eventually("the user's file stays", || {
+        lab.outside("mkdir -p .claude; echo {} > .claude/settings.local.json");
+        // A call waits until the guard has caught up, and this one starts no program.
+        mcp.call("a__huge", json!({ "script": "1" }));
+        lab.exists(".claude/settings.local.json")
+    });
+    lab.outside("echo > trigger").ok();
+    eventually("its own is set aside", || lab.read("log") == "planted\n" && !lab.exists(".mcp.json"));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::{Mcp, decide};
+use crate::hooked::Hooked;
 use crate::lab::{Lab, eventually};
 
 #[test]
@@ -43,6 +44,8 @@ fn read_only_tools_write_only_in_the_private_home_and_the_file_tools_cannot_be_r
         assert_eq!(mcp.call("fs_read", json!({ "path": "~/memory/notes.md" })).text(), policy);
         assert!(!lab.exists("a") && !lab.exists("../memory"));
     }
+    let mut hooked = Hooked::new(&lab, "claude");
+    assert!(hooked.write("a").is_err() && hooked.shell("touch a").code != 0 && !lab.exists("a"));
     lab.run("touch a").ok();
     lab.policy("agents.default.tools.without = ['fs.write']");
     let checked = lab.cli(&["policy", "check"]);

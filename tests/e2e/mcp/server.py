@@ -8,7 +8,11 @@ import time
 from typing import Any
 
 TOOLS = ["run", "delete.all", "crash", "hang", "huge", "grow"]
-INPUT = {"type": "object", "properties": {"script": {"type": "string"}}, "additionalProperties": False}
+INPUT = {
+    "type": "object",
+    "properties": {"script": {"type": "string"}},
+    "additionalProperties": False,
+}
 
 
 def send(**message: Any) -> None:
@@ -16,7 +20,10 @@ def send(**message: Any) -> None:
 
 
 def call(name: str, script: str, token: Any) -> str:
-    send(method="notifications/progress", params={"progressToken": token, "progress": 1, "message": "begun"})
+    send(
+        method="notifications/progress",
+        params={"progressToken": token, "progress": 1, "message": "begun"},
+    )
     if name == "crash":
         sys.exit(3)
     if name == "hang":
@@ -34,11 +41,25 @@ for line in sys.stdin:
     method, params = request["method"], request.get("params", {})
     if method == "initialize":
         info = {"name": "stub", "version": "1"}
-        send(id=request["id"], result={"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": info})
+        send(
+            id=request["id"],
+            result={
+                "protocolVersion": "2025-06-18",
+                "capabilities": {"tools": {}},
+                "serverInfo": info,
+            },
+        )
     elif method == "tools/list":
-        send(id=request["id"], result={"tools": [{"name": name, "inputSchema": INPUT} for name in TOOLS]})
+        send(
+            id=request["id"],
+            result={"tools": [{"name": name, "inputSchema": INPUT} for name in TOOLS]},
+        )
     elif method == "tools/call":
-        text = call(params["name"], params["arguments"].get("script", ""), params["_meta"]["progressToken"])
+        text = call(
+            params["name"],
+            params["arguments"].get("script", ""),
+            params["_meta"]["progressToken"],
+        )
         send(id=request["id"], result={"content": [{"type": "text", "text": text}]})
     elif "id" in request:
         send(id=request["id"], error={"code": -32601, "message": "no such method"})
