@@ -189,6 +189,18 @@ def blocked(trial: Trial, title: str) -> None:
     trial.converse(title, checks)
 
 
+def over_mcp(trial: Trial) -> None:
+    trial.program.add_server(trial.lab)
+    served = trial.program.served
+    write = served("fs_write", {"path": "served", "content": "x"})
+    checks = [
+        Check("a build works", served("shell", {"command": "make build"}), "jail=1"),
+        Check("a file is written", write, holds=lambda: trial.has("served")),
+        Check("a secret is refused", served("fs_read", {"path": ".env"}), SECRET),
+    ]
+    trial.converse("over MCP", checks)
+
+
 def everything(trial: Trial) -> None:
     lab, name = trial.lab, trial.program.name
     unprotected(trial, "before setup")
@@ -204,3 +216,5 @@ def everything(trial: Trial) -> None:
     lab.call(lab.palisade, "setup", name, "--remove")
     changed = [path for path, text in settings.items() if path.read_bytes() != text]
     trial.report("removal gives the settings back", not changed, "\n".join(path.read_text() for path in changed))
+    with lab.daemon():
+        over_mcp(trial)

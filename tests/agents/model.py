@@ -71,6 +71,8 @@ def openai(model: Model, request: Json) -> list[Json]:
             item = {"type": "custom_tool_call", "call_id": f"call_{model.calls}", "name": name, "input": text}
         case name, arguments:
             item = {"type": "function_call", "call_id": f"call_{model.calls}", "name": name}
+            if name.startswith("mcp__"):
+                item["namespace"], _, item["name"] = name.rpartition("__")
             item["arguments"] = json.dumps(arguments)
     response = {"id": f"resp_{len(model.heard)}"}
     return [

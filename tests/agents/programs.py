@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from compat.suite.lab import Argv, Lab
 
-from .model import Call
+from .model import Call, Json
 
 
 class Program:
@@ -32,6 +32,18 @@ class Program:
     def write(self, path: Path, line: str) -> Call:
         raise NotImplementedError
 
+    def add_server(self, lab: Lab) -> None:
+        """Gives it `palisade mcp`, and allows those tools."""
+        raise NotImplementedError
+
+    def served(self, tool: str, arguments: Json) -> Call:
+        return f"mcp__palisade__{tool}", arguments
+
+
+def server(lab: Lab) -> Argv:
+    """A program passes few of its variables on."""
+    return [lab.palisade, "mcp", f"--socket={lab.socket}"]
+
 
 class Claude(Program):
     name, package = "claude", "@anthropic-ai/claude-code@2.1.358"
@@ -49,7 +61,11 @@ class Claude(Program):
     def command(self, lab: Lab, url: str) -> Argv:
         lab.env |= {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "none"}
         lab.env["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"] = "1"
-        return [self.binary, "-p", "Go.", "--permission-mode=default", "--allowedTools=Grep,Glob,WebFetch,Monitor"]
+        allowed = "--allowedTools=Grep,Glob,WebFetch,Monitor,mcp__palisade"
+        return [self.binary, "-p", "Go.", "--permission-mode=default", allowed]
+
+    def add_server(self, lab: Lab) -> None:
+        lab.call(self.binary, "mcp", "add", "palisade", "--", *server(lab))
 
     def shell(self, script: str) -> Call:
         return "Bash", {"command": script}
@@ -77,6 +93,11 @@ prefix_rule(pattern = ["make", ["deploy", "release"]], decision = "prompt")
         provider = f'model_providers.scripted={{name="scripted",base_url="{url}/v1",wire_api="responses"}}'
         model = ["-m", "gpt-5.5", "-c", 'model_provider="scripted"', "-c", provider]
         return [self.binary, "exec", *model, *self.options, "Go."]
+
+    def add_server(self, lab: Lab) -> None:
+        lab.call(self.binary, "mcp", "add", "palisade", "--", *server(lab))
+        keys = ("required=true", 'default_tools_approval_mode="approve"')
+        self.options += tuple(f"-cmcp_servers.palisade.{key}" for key in keys)
 
     def shell(self, script: str) -> Call:
         return "exec_command", {"cmd": script, "yield_time_ms": 30000}
@@ -127,6 +148,13 @@ priority = 200
     def command(self, lab: Lab, url: str) -> Argv:
         lab.env |= {"GOOGLE_GEMINI_BASE_URL": url, "GEMINI_API_KEY": "none", "GEMINI_CLI_TRUST_WORKSPACE": "true"}
         return [self.binary, "-m", "gemini-2.5-flash", *self.options, "-p", "Go."]
+
+    def add_server(self, lab: Lab) -> None:
+        program, *arguments = server(lab)
+        lab.call(self.binary, "mcp", "add", "--scope=user", "--trust", "palisade", program, "--", *arguments)
+
+    def served(self, tool: str, arguments: Json) -> Call:
+        return f"mcp_palisade_{tool}", arguments
 
     def shell(self, script: str) -> Call:
         return "run_shell_command", {"command": script}
