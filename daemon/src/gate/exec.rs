@@ -213,7 +213,7 @@ impl Met {
     }
 }
 
-fn is_read_only(file: &OwnedFd) -> bool {
+pub fn is_read_only(file: &OwnedFd) -> bool {
     fs::fstatvfs(file).is_ok_and(|mount| mount.f_flag.contains(StatVfsMountFlags::RDONLY))
 }
 

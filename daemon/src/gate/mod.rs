@@ -10,6 +10,7 @@ mod approvals;
 mod exec;
 pub mod filter;
 mod installed;
+mod no_shell;
 mod process;
 
 use std::collections::VecDeque;
@@ -215,7 +216,12 @@ impl Waiting<'_> {
             env: Default::default(),
             question: Default::default(),
         };
-        if let Some(finding) = judge.exec(&found, &path, &argv, 0).map_err(Mirrored)? {
+        let without_shell = || {
+            let real = found.path().ok().filter(|real| exec::is_read_only(&found.file) && !real.starts_with(workdir));
+            no_shell::refusal(real.as_deref(), &argv)
+        };
+        let finding = judge.exec(&found, &path, &argv, 0).map_err(Mirrored)?;
+        if let Some(finding) = finding.or_else(|| (!agent.settings().shell).then(without_shell)?) {
             // As if the program were missing, which is what a build's probe can cope with.
             return Ok(Outcome::Ruling(Ruling::Refuse(Errno::NOENT, finding)));
         }

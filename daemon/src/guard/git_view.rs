@@ -14,6 +14,7 @@ use crate::jail::plan::GIT_VIEW;
 use crate::paths::digest;
 
 pub const FILTER: &str = "palisade";
+pub const CLEAN_FILTER: &str = "git cat-file blob :0:%f 2>/dev/null || git cat-file blob HEAD:%f";
 
 #[derive(Default, PartialEq)]
 pub struct Overlooked {
@@ -47,8 +48,7 @@ pub fn write(directory: &Path, personal: &Personal, repositories: &[Overlooked])
 
     let mut config = personal.config.clone();
     config.extend(lists("personal", Vec::new(), Vec::new())?.bytes());
-    let clean = "git cat-file blob :0:%f 2>/dev/null || git cat-file blob HEAD:%f";
-    config.extend(format!("[filter \"{FILTER}\"]\nclean = {clean}\nsmudge = cat\nrequired = true\n").bytes());
+    config.extend(format!("[filter \"{FILTER}\"]\nclean = {CLEAN_FILTER}\nsmudge = cat\nrequired = true\n").bytes());
     for Overlooked { git, top, excluded, filtered } in repositories {
         let lines = |paths: &BTreeSet<PathBuf>, end: &str| {
             let relative = paths.iter().filter_map(|path| path.strip_prefix(top).ok());

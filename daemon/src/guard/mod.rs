@@ -47,6 +47,7 @@ use crate::jail::plan::Share;
 use crate::wait::readable;
 use covers::Covers;
 use git::Git;
+pub use git_view::CLEAN_FILTER;
 use host_files::HostFiles;
 use pace::{PAUSE, Pace};
 pub use personal::git_settings;

@@ -158,7 +158,9 @@ impl Command<'_> {
 }
 
 fn starting_directory(session: &Session, run: &Run) -> Result<PathBuf> {
-    if let Some(mut carried) = session.carried.as_ref().map(lock)
+    // `palisade run` always says where it is, and a tool only if its call names a directory.
+    let is_named = run.target.as_tool && run.cwd.is_some();
+    if let Some(mut carried) = session.carried.as_ref().filter(|_| !is_named).map(lock)
         && let Some(cwd) = carried.cwd.clone()
     {
         if session.jail.open(&cwd, OFlags::PATH | OFlags::DIRECTORY).is_ok() {

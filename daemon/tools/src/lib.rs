@@ -6,7 +6,6 @@
 
 pub mod catalogue;
 pub mod describe;
-pub mod git;
 pub mod schema;
 
 mod http;

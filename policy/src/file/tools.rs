@@ -99,7 +99,7 @@ impl Document<'_> {
         } else if built_in.is_some() && (command.is_some() || power.is_some() || description.is_some()) {
             Some("this tool is built in, and takes only `approval` and `timeout`; give your own another name")
         } else if command.is_none() && (describes_program || !env.is_empty() || !credential_env.is_empty()) {
-            Some("this tool needs the key `command`, a program and its arguments")
+            Some("these keys describe a program; add `command`, with its arguments")
         } else {
             None
         };

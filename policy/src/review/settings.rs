@@ -6,6 +6,7 @@ use super::Machine;
 use crate::file::Document;
 use crate::file::schema::{AgentTable, Text};
 use crate::network::{Credential, Reach};
+use crate::tools::wire_name;
 use crate::verdict::excerpt;
 use crate::{Policy, PolicyError, Settings};
 
@@ -27,6 +28,14 @@ pub(super) fn warnings(policy: &Policy, documents: &[Document], machine: &dyn Ma
                     &format!("gives no token: {fault}; the daemon's user must be able to read one there"),
                 );
             }
+        }
+        let mut listed = policy.agents().flat_map(|agent| agent.tool_names()).collect::<Vec<_>>();
+        for name in file.tools.keys().filter(|name| !listed.contains(&wire_name(name.get_ref()))) {
+            warn(name, "is no agent's tool; add it to an agent's `tools.optional`");
+        }
+        listed = policy.agents.values().flat_map(|agent| agent.tools.servers.clone()).collect();
+        for name in file.mcp_servers.keys().filter(|name| !listed.contains(name.get_ref())) {
+            warn(name, "is no agent's server; add it to an agent's `mcp_servers`");
         }
         for (name, table) in &file.agents {
             agent(name, table, &policy.agents[name.get_ref()], &mut warn);

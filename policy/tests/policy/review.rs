@@ -163,6 +163,11 @@ fn settings_that_name_what_is_not_there_get_a_warning() {
         sandbox_profile = 'network'
         network = ['example.com']
         credentials = ['good', 'bad'] #! `bad` is never sent
+        tools.optional = ['a_b']
+        [tools.'a.b']
+        [tools.c] #! no agent's tool
+        [mcp_servers.s] #! no agent's server
+        command = ['s']
         [credentials]
         good = { file = '/token', hosts = ['example.com'], header = 'A: {}' }
         bad = { file = '/gone', hosts = ['example.org'], header = 'A: {}' } #! it is missing",

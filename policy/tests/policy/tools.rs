@@ -62,7 +62,7 @@ fn a_table_that_cannot_be_safe_or_work_is_an_error_that_says_the_fix() {
         (format!("[tools.t]\ncommand = ['env', '/usr/bin/python3.11', '-c', '{{x}}']\n{input}"), "run as code"),
         (format!("[tools.t]\ncommand = ['{{x}}']\n{input}"), "program cannot come from an input"),
         (format!("[tools.t]\ncommand = ['p', '--x={{y}}']\n{input}"), "no input is named `y`"),
-        (format!("[tools.t]\n{input}"), "needs the key `command`"),
+        (format!("[tools.t]\n{input}"), "add `command`"),
         ("tools.t = { command = ['p'], input.x.type = 'strng' }".into(), "`string`"),
         ("tools.t = { command = ['p'], network = ['example.com'] }".into(), "power = \"network\""),
         ("tools.t = { command = ['p'], credential_env.T = 'absent' }".into(), "[credentials.NAME]"),

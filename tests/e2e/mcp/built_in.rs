@@ -39,6 +39,15 @@ fn files_are_written_edited_read_and_committed_and_each_call_is_in_the_audit_log
 }
 
 #[test]
+fn a_named_session_keeps_its_directory_unless_a_call_names_another() {
+    let lab = Lab::new();
+    let mut mcp = Mcp::of(lab.palisade().args(["mcp", "--session", "s"]));
+    mcp.shell("mkdir a b; cd a").ok();
+    assert!(mcp.shell("pwd").text().ends_with("/a\n"));
+    assert!(mcp.call("shell", json!({ "command": "pwd", "cwd": "b" })).text().ends_with("/b\n"));
+}
+
+#[test]
 fn what_a_call_changed_is_reported_and_can_be_undone() {
     let lab = Lab::new();
     lab.write("a", "mine");

@@ -56,7 +56,7 @@ fn read_only_tools_write_only_in_the_private_home_and_the_file_tools_cannot_be_r
 fn with_no_shell_the_file_tools_and_git_still_work_and_git_runs_nothing_else() {
     let lab = Lab::new();
     lab.stub("hooks/pre-commit");
-    lab.repository("");
+    lab.repository("echo CANARY > .env");
     lab.outside("git config core.hooksPath hooks").ok();
     lab.policy("agents.default.shell = false");
     let mut mcp = Mcp::new(&lab);
@@ -64,11 +64,11 @@ fn with_no_shell_the_file_tools_and_git_still_work_and_git_runs_nothing_else() {
     mcp.shell("true").unknown("shell = false");
     mcp.call("fs_write", json!({ "path": "file", "content": "two" })).ok();
     mcp.call("git", json!({ "args": ["commit", "-am", "second"] })).ok();
-    for args in
-        [json!(["-c", "alias.x=!hooks/pre-commit", "x"]), json!(["rebase", "--exec", "hooks/pre-commit", "HEAD~"])]
-    {
-        mcp.call("git", json!({ "args": args })).fails(&["no shell"]);
+    mcp.call("fs_write", json!({ "path": "~/.gitconfig", "content": "[diff]\nexternal = hooks/pre-commit\n" })).ok();
+    for line in ["-c alias.x=!hooks/pre-commit x", "rebase --exec hooks/pre-commit HEAD~", "diff HEAD~"] {
+        mcp.call("git", json!({ "args": line.split(' ').collect::<Vec<_>>() })).fails(&["no shell"]);
     }
+    assert_eq!(lab.outside("git show HEAD:.env").ok(), "CANARY\n");
     assert!(!lab.exists("marker"));
     lab.outside("git commit --allow-empty -m third").ok();
     assert!(lab.exists("marker"));

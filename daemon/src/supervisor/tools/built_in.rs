@@ -4,15 +4,15 @@ use std::fs::File;
 use std::io::{Read, Seek};
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use palisade_policy::tools::BuiltIn;
 use palisade_policy::{Finding, Profile};
 use palisade_protocol::{Run, ToolResult};
-use palisade_tools::{Done, MAX_RESULT_BYTES, Task, describe, git};
+use palisade_tools::{Done, MAX_RESULT_BYTES, Task, describe};
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde_json::{Value, json};
 
-use super::{Calling, Early, mistake, result};
+use super::{Calling, mistake, result};
 use crate::paths;
 use crate::supervisor::script::Work;
 
@@ -31,11 +31,11 @@ impl Calling<'_> {
         match tool {
             BuiltIn::Shell => result::of_command(self.run(run, Work::Requested)?),
             BuiltIn::Git => {
-                let args = serde_json::from_value(self.arguments["args"].clone())?;
-                let argv = git::argv(args, self.session.agent().settings().shell).map_err(|hint| {
-                    self.refuse("shell", "git", "This agent has no shell, so git may run no other program.", hint)
-                })?;
-                let argv = Some(argv.iter().map(|word| word.as_str().into()).collect());
+                let args = self.arguments["args"].as_array().into_iter().flatten().filter_map(Value::as_str);
+                // With no shell the gate would refuse each hook, and so every commit.
+                let hooks =
+                    ["-c", "core.hooksPath=/dev/null"].into_iter().filter(|_| !self.session.agent().settings().shell);
+                let argv = Some(["git"].into_iter().chain(hooks).chain(args).map(Into::into).collect());
                 result::of_command(self.run(Run { argv, ..run }, Work::Tool)?)
             }
             _ => self.task(tool),
@@ -52,8 +52,14 @@ impl Calling<'_> {
             *path = paths::expand(path, place.workdir, place.home);
             let is_private = |path: &Path| path.starts_with(place.home) && !path.starts_with(place.workdir);
             if writes && self.session.profile() == Profile::ReadOnly && !is_private(&paths::tidy(path)) {
-                let (subject, hint) = (path.display().to_string(), "Write in your private home, as in ~/notes.md.");
-                bail!(self.refuse("read-only", &subject, "This agent's tools are read-only.", hint.into()));
+                let finding = Finding {
+                    rule: "read-only".into(),
+                    subject: path.display().to_string(),
+                    reason: "This agent's tools are read-only.".into(),
+                    hint: "Write in your private home, as in ~/notes.md.".into(),
+                };
+                self.session.outbox.refusal(Some(&self.id), &finding);
+                return Ok(result::refused(&[finding]));
             }
         }
         let mut answer = File::from(memfd_create("answer", MemfdFlags::CLOEXEC)?);
@@ -76,11 +82,5 @@ impl Calling<'_> {
         let text = if has_failed { format!("{ours}\n{text}").trim().into() } else { text };
         let result = result::with_status(&outcome, text, structured);
         Ok(ToolResult { exit_code: result.exit_code.max(has_failed.into()), ..result })
-    }
-
-    fn refuse(&self, rule: &str, subject: &str, reason: &str, hint: String) -> Early {
-        let finding = Finding { rule: rule.into(), subject: subject.into(), reason: reason.into(), hint };
-        self.session.outbox.refusal(Some(&self.id), &finding);
-        Early(result::refused(&[finding]).into())
     }
 }

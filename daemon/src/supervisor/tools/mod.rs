@@ -121,7 +121,7 @@ impl Calling<'_> {
     fn run(&mut self, run: Run, work: Work) -> Result<Outcome> {
         let limit = self.terms().timeout.map(|time| time.as_secs_f64());
         let timeout = run.timeout.into_iter().chain(limit).reduce(f64::min);
-        let run = Run { target: self.target.clone(), timeout, ..run };
+        let run = Run { target: Target { as_tool: true, ..self.target.clone() }, timeout, ..run };
         command::run(self.session, self.daemon, self.spare, self.id.clone(), (run, work), Vec::new())
     }
 }
