@@ -35,6 +35,8 @@ fn echo(args: &[Arg]) -> Vec<u8> {
         // Each shell's `echo` has its own way with octal.
         Some(b'e') if text.windows(2).any(|pair| matches!(pair, [b'\\', b'0'..=b'7'])) => vec![UNKNOWN],
         Some(b'e') => decode_escapes(&text),
+        // dash's decodes escapes unasked.
+        _ if text.contains(&b'\\') => [&text[..], &[b'\n', UNKNOWN]].concat(),
         _ => text,
     }
 }

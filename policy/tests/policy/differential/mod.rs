@@ -58,6 +58,8 @@ impl Bench {
         let mut bash = Command::new(here.join("bin/timeout"));
         bash.args(["-sKILL", "60", "sh", "-c", r#"exec bash -c -- "$0" 9>&1 >/dev/null"#, script]);
         bash.env_clear().env("PATH", here.join("bin")).env("HOME", here).env("TMPDIR", here).current_dir(here);
+        // `flock -c` runs this shell.
+        bash.env("SHELL", here.join("bin/bash"));
         let output = bash.stdin(Stdio::null()).stderr(Stdio::null()).output().unwrap();
         Trial {
             ran: String::from_utf8(output.stdout).unwrap().lines().map(String::from).collect(),
