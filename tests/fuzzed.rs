@@ -13,12 +13,15 @@ mod shell;
 #[path = "../fuzz/properties/tls_hello.rs"]
 mod tls_hello;
 
+fn decode(line: &str) -> Vec<u8> {
+    percent_decode_str(&line.replace('⏎', "\n")).collect()
+}
+
 fn replay(inputs: &str, properties: [fn(&[u8]); 2]) {
     assert!(!inputs.is_empty());
     for line in inputs.lines() {
         println!("{line}");
-        let input: Vec<u8> = percent_decode_str(&line.replace('⏎', "\n")).collect();
-        properties.iter().for_each(|property| property(&input));
+        properties.iter().for_each(|property| property(&decode(line)));
     }
 }
 
@@ -45,4 +48,14 @@ fn the_shell_properties_hold() {
 #[test]
 fn the_tls_hello_properties_hold() {
     replay(include_str!("../fuzz/inputs/tls_hello.txt"), [tls_hello::hold, tls_hello::read]);
+}
+
+/// The properties of a hello that passes would hold of a relay that passed none.
+#[test]
+fn the_first_kept_hellos_pass_however_they_are_cut() {
+    for line in include_str!("../fuzz/inputs/tls_hello.txt").lines().take(3) {
+        for cut in [1, 7, 1400] {
+            assert_eq!(tls_hello::judge(&decode(line), "example.com", cut), Some(Ok(())), "{line}");
+        }
+    }
 }

@@ -9,7 +9,7 @@ use hello::{BadHello, Hello, Protocol, classify};
 const HOST: &str = "example.com";
 
 /// The verdict when the bytes come `cut` at a time.
-fn judge(bytes: &[u8], host: &str, cut: usize) -> Option<Result<(), BadHello>> {
+pub fn judge(bytes: &[u8], host: &str, cut: usize) -> Option<Result<(), BadHello>> {
     let (mut hello, host) = (Hello::default(), host.parse().unwrap());
     let mut ends = (cut..bytes.len()).step_by(cut).chain([bytes.len()]);
     ends.find_map(|end| hello.judge(&bytes[..end], &host, 443))
