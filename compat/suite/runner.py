@@ -48,6 +48,9 @@ def run(case: Case, layout: Layout, side: Side, binary: Path, user: User) -> Run
         lab.hand_over(lab.top)
         lab.call("bash", "-c", case.setup)
         with lab.daemon():
+            if side == "inside":
+                # Untimed: a session opens once, and serves many builds.
+                lab.call(lab.palisade, "run", "-c", "true")
             for step in case.steps:
                 log = log_directory(case) / f"{step.name}.{side}.log"
                 began = time.monotonic()
