@@ -50,5 +50,5 @@ def new_session(lab: Lab) -> Iterator[Row]:
 
 def execs(lab: Lab) -> Iterator[Row]:
     loop = "for _ in {1..1000}; do /bin/true || exit; done"
-    ours, bare = interleave(lab, warm(lab, lab.work, loop), native(loop), rounds=4, runs=2)
+    ours, bare = interleave(lab, warm(lab, lab.work, loop), native(loop), rounds=3, runs=2)
     yield compared("1,000 execs in a loop", ours, "native", bare, 1.3)

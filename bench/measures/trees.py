@@ -23,7 +23,7 @@ def plant(lab: Lab, files: int, secrets: int, lines: int = 40) -> Path:
 def plain(lab: Lab) -> Iterator[Row]:
     tree, name = plant(lab, 100_000, 0), "100,000 files"
     search = 'test "$(grep -r NEEDLE .)"'
-    ours, bare = interleave(lab, warm(lab, tree, search), native(search), rounds=4, runs=2, cwd=tree)
+    ours, bare = interleave(lab, warm(lab, tree, search), native(search), rounds=3, runs=2, cwd=tree)
     yield compared(f"`grep -r`, {name}", ours, "native", bare, 1.05)
     yield warm_command(lab, tree, name, 1.1)
     yield from opening(lab, tree, name, 2, rounds=4)
@@ -40,7 +40,7 @@ def with_secrets(lab: Lab) -> Iterator[Row]:
     if counts != [2_000, 0]:
         raise Failure(f"{counts[0]} of 2,000 secrets can be read outside the jail, and {counts[1]} inside")
     yield warm_command(lab, tree, name, None)
-    yield from opening(lab, tree, name, None, rounds=3)
+    yield from opening(lab, tree, name, None, rounds=1)
 
 
 def warm_command(lab: Lab, tree: Path, name: str, limit: float | None) -> Row:

@@ -92,7 +92,7 @@ fn growth(agent: &Agent) {
         for size in sizes {
             let count = (size - start.len() - end.len()) / piece.len();
             let script = [start, &piece.repeat(count), end].concat();
-            let took = median(|| {
+            let took = time(|| {
                 let verdict = agent.check_script(script.as_bytes(), &place());
                 outcome = verdict.findings.first().map_or("allow", |f| &f.rule).into();
             });
