@@ -191,6 +191,9 @@ fn output_is_left_out_but_sources_with_its_names_are_not() {
     );
     assert_eq!(changed(&lab.json("git add -f build")), ["modified .git"]);
     assert_eq!(changed(&lab.json("rm build/f")), ["deleted build/f"]);
+    lab.run("rm -r target; : > .gitignore").ok();
+    lab.run("mkdir target; echo > target/source").ok();
+    assert_eq!(changed(&lab.json("rm target/source")), ["deleted target/source"]);
 }
 
 #[test]
@@ -224,7 +227,16 @@ fn the_store_drops_the_oldest_first() {
 }
 
 fn bytes_in(directory: &Path, lab: &Lab) -> u64 {
-    lab.command("du").arg("-sb").arg(directory).ran().ok().split('\t').next().unwrap().parse().unwrap()
+    lab.command("du")
+        .args(["-sb", "--exclude=reserve"])
+        .arg(directory)
+        .ran()
+        .ok()
+        .split('\t')
+        .next()
+        .unwrap()
+        .parse()
+        .unwrap()
 }
 
 #[test]

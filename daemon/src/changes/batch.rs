@@ -103,7 +103,8 @@ impl<'a> Batch<'a> {
             store.atomically(|| store.drop_oldest(&self.touched).map(|dropped| has_more = dropped))?;
         }
         let is_cramped = has_written && (self.room.is_scarce() || store.bytes_on_disk()? > store_size);
-        if self.is_scrubbing || !self.is_recording || is_cramped {
+        let is_large_copy = !self.is_recording && self.tree_bytes > MAX_BYTES;
+        if self.is_scrubbing || is_large_copy || is_cramped {
             // All is committed, and a log that stays as it is does no harm.
             let _ = store.empty_log();
         }

@@ -62,7 +62,7 @@ impl Store {
             Blob::Inline(bytes) => hash(bytes) == wanted || git::hash_for(path, bytes) == wanted,
             Blob::File(file) => {
                 hash_of(File::open(file).context(DAMAGED)?)? == wanted
-                    || git::hash_for(path, &fs::read(file)?) == wanted
+                    || (path.ends_with("index") && git::hash_for(path, &fs::read(file)?) == wanted)
             }
         };
         ensure!(is_whole, DAMAGED);

@@ -19,6 +19,8 @@ use crate::paths;
 
 /// Git's index is read whole, up to this.
 const MAX_INDEX: u64 = 256 << 20;
+/// So is a file that the guard judges by its contents, which it does for none that is larger.
+const MAX_JUDGED: u64 = 16 << 20;
 
 enum Contents {
     Kept(Hash),
@@ -118,6 +120,9 @@ impl Scan<'_> {
             return self.store.keep_file(&file, size, known.map(|old| old.state.hash)).map(Contents::Kept);
         }
 
+        if !is_index && size > MAX_JUDGED {
+            return Ok(Contents::Missing(Gap::TooLarge));
+        }
         let mut bytes = Vec::with_capacity(size as usize);
         if file.take(size).read_to_end(&mut bytes).is_err() {
             return Ok(Contents::Missing(Gap::Unreadable));

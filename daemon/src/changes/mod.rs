@@ -8,6 +8,7 @@ mod batch;
 mod blame;
 mod blobs;
 mod capture;
+mod directories;
 mod git;
 mod history;
 mod index;
@@ -97,7 +98,8 @@ impl Recorder {
         }
     }
 
-    /// What changes from now until the span ends is recorded under `id`. Spans may overlap.
+    /// What changes from now until the span ends is recorded under `id`. Spans may overlap, and one
+    /// needs no process of its own: it can bracket a call to a server whose own span has ended.
     pub fn begin(self: &Arc<Self>, id: &str, summary: &str, progress: Progress) -> Result<Span> {
         let mut span = Span { recorder: Arc::clone(self), trail: None };
         if self.is_recording() {

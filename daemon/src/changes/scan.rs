@@ -7,13 +7,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use palisade_policy::UndoLimits;
-use palisade_protocol::Author;
 use rustix::fs::{AtFlags, Dir, OFlags, Stat, statat};
 use rustix::io::Errno;
 
 use super::batch::Batch;
 use super::slots::Slot;
-use super::state::{Gap, Kind, Row, Stamp, State};
+use super::state::{Kind, Row, Stamp, State};
 use super::store::Store;
 use super::{Progress, Recorder, git, now, output};
 use crate::guard::feed::{News, fingerprint};
@@ -24,7 +23,7 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy)]
 pub struct Look {
     /// Also below the directories that are known already.
-    is_deep: bool,
+    pub is_deep: bool,
     /// Also into files whose stamp is as it was, which a write through a mapping can leave it.
     pub is_close: bool,
 }
@@ -34,11 +33,11 @@ pub struct Scan<'a> {
     pub store: &'a Store,
     pub limits: UndoLimits,
     pub batch: Batch<'a>,
-    ahead: Vec<(PathBuf, Look)>,
+    pub ahead: Vec<(PathBuf, Look)>,
     /// Git's objects, which are the first to do without if there is no room.
-    last: Vec<(PathBuf, Look)>,
+    pub last: Vec<(PathBuf, Look)>,
     /// New directories that may be build output, which git is asked about together.
-    undecided: BTreeMap<PathBuf, State>,
+    pub undecided: BTreeMap<PathBuf, State>,
     has_index_moved: bool,
     /// The inodes that are found to have hard links.
     pub newly_linked: HashSet<i64>,
@@ -130,7 +129,7 @@ impl<'a> Scan<'a> {
         self.entry(&opened, path, old, look).map(drop)
     }
 
-    fn drain(&mut self) -> Result<()> {
+    pub fn drain(&mut self) -> Result<()> {
         loop {
             if let Some((directory, look)) = self.ahead.pop() {
                 self.list(&directory, look)?;
@@ -146,7 +145,7 @@ impl<'a> Scan<'a> {
 
     fn list(&mut self, directory: &Path, look: Look) -> Result<()> {
         let Some(opened) = self.open(directory, OFlags::RDONLY)? else { return Ok(()) };
-        self.recorder.guard.watch_closely(&opened);
+        self.recorder.guard.watch_closely(directory, &opened);
         let mut rows: BTreeMap<_, _> = self.store.rows_in(directory)?.into_iter().collect();
         let (mut sum, started, undecided) = (Some(0_i64), now(), self.undecided.len());
         for entry in Dir::read_from(&opened)? {
@@ -198,65 +197,5 @@ impl<'a> Scan<'a> {
             }
         }
         Ok(stat)
-    }
-
-    fn directory(&mut self, path: &Path, old: Option<Row>, state: State, look: Look) -> Result<()> {
-        let known = old.filter(|old| old.state.is_directory());
-        if known.is_some_and(|old| old.state.gap.is_some()) {
-            self.recorder.guard.leave_out(path);
-        } else if (known.is_none() || (look.is_deep && !self.store.has_rows_in(path)?))
-            && self.recorder.may_be_output(path)
-        {
-            self.undecided.insert(path.into(), state);
-        } else {
-            self.put_directory(path, old, state)?;
-            if known.is_none() || look.is_deep {
-                let is_objects = git::objects_of(&self.recorder.tree, path).is_some();
-                if is_objects { &mut self.last } else { &mut self.ahead }
-                    .push((path.into(), Look { is_deep: true, ..look }));
-            }
-        }
-        Ok(())
-    }
-
-    fn put_directory(&mut self, path: &Path, old: Option<Row>, state: State) -> Result<()> {
-        let row = Row { state, stamp: Stamp::default(), is_settled: true, is_linked: false };
-        self.batch.set(&self.recorder.tree, path, old, Some(row), false)
-    }
-
-    fn decide(&mut self) -> Result<()> {
-        let (directories, states): (Vec<_>, Vec<_>) = std::mem::take(&mut self.undecided).into_iter().unzip();
-        let slots = Slot::all(&self.store.slots())?;
-        let is_running = |by| slots.iter().any(|slot| slot.header.by == by && !slot.is_job);
-        // What an undo puts back was covered.
-        let asked = if is_running(Author::Undo) { &[] } else { &directories[..] };
-        let output = self.recorder.output_among(asked, is_running(Author::Command));
-        for (directory, state) in directories.into_iter().zip(states) {
-            let gap = output.contains(&directory).then_some(Gap::Output);
-            self.put_directory(&directory, self.store.row(&directory)?, State { gap, ..state })?;
-            match gap {
-                Some(_) => self.recorder.guard.leave_out(&directory),
-                None => self.ahead.push((directory, Look { is_deep: true, is_close: false })),
-            }
-        }
-        Ok(())
-    }
-
-    /// What is in them was there before, so it is nobody's change.
-    fn cover_tracked_output(&mut self) -> Result<()> {
-        let mut left_out: BTreeMap<_, _> = self.store.rows_with_gaps()?.into_iter().collect();
-        left_out.retain(|_, row| row.state.is_directory());
-        let was_recording = std::mem::replace(&mut self.batch.is_recording, false);
-        for directory in self.recorder.tracked_among(&left_out.keys().cloned().collect::<Vec<_>>()) {
-            let old = left_out[&directory];
-            self.recorder.guard.take_left_out();
-            self.put_directory(&directory, Some(old), State { gap: None, ..old.state })?;
-            self.ahead.push((directory, Look { is_deep: true, is_close: false }));
-        }
-        self.drain()?;
-        self.batch.is_recording = was_recording;
-        let left_out = self.store.rows_with_gaps()?.into_iter().filter(|(_, row)| row.state.is_directory());
-        left_out.for_each(|(directory, _)| self.recorder.guard.leave_out(&directory));
-        Ok(())
     }
 }

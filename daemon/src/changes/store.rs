@@ -20,7 +20,7 @@ const VERSION: i64 = 1;
 const EXPIRY: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 /// A commit needs no flush to the disk, and a crash of the machine loses only the last few.
 const SETTINGS: &str = "PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 4194304; PRAGMA secure_delete = ON;
-    PRAGMA temp_store = MEMORY; PRAGMA cache_size = -8192";
+    PRAGMA temp_store = MEMORY";
 
 pub struct Store {
     /// Locked by whoever reads or writes any of it.

@@ -71,9 +71,11 @@ impl Guard {
         self.lock().state.site.feed.left_out.drain().collect()
     }
 
-    /// Has every write in a directory reported, and not only the closing of a file.
-    pub fn watch_closely(&self, directory: &OwnedFd) {
-        self.lock().state.site.watch.look_closely(directory);
+    /// Has every write in a directory reported, even if one of that path was left out before.
+    pub fn watch_closely(&self, path: &Path, directory: &OwnedFd) {
+        let site = &mut self.lock().state.site;
+        site.feed.left_out.remove(path);
+        site.watch.look_closely(directory);
     }
 
     /// Has writes to a file reported under `path`, whichever of its names they go through.
