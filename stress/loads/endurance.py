@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from compat.suite.host import call
 from compat.suite.lab import Lab
 
 from . import processes
-from .checks import eventually, expect, expect_stored_data_opens
+from .checks import eventually, expect, expect_stored_data_opens, expect_undo_works
 from .size import Size
 from .wire import Wire, ask, wires
 
@@ -15,6 +16,8 @@ from .wire import Wire, ask, wires
 LANES: Sequence[dict[str, object]] = ({}, {}, {"session": "named"}, {"session": "named"})
 # Commands on one connection.
 BATCH = 25
+# Each has a cap of its own: the audit log, the history for `undo`, and the output of jobs.
+LOGS = ("audit", "changes", "jobs")
 # What the allocator, and the layout of a directory, may add without a leak.
 SLACK = {"KiB of memory": 2048, "KiB of disk": 256}
 
@@ -54,17 +57,20 @@ def run_together(lanes: Sequence[Wire], numbers: range) -> None:
         wire.expect(stdout, exit_code)
 
 
+def disk(directory: Path, *options: str) -> int:
+    return int(call("du", "-sk", *options, directory).split()[0])
+
+
 def usage(lab: Lab, daemon: int) -> dict[str, int]:
     family = [daemon, *processes.descendants(daemon)]
     inits = [init for supervisor in processes.children(daemon) for init in processes.children(supervisor)]
-    disk = call("du", "-sk", "--exclude=audit", "--exclude=jobs", lab.top / "state")
     return {
         "KiB of memory": sum(processes.kibibytes(pid, "Pss_Anon") for pid in family),
         "descriptors": sum(len(processes.entries(pid, "fd")) for pid in family),
         "mounts": sum(processes.read(pid, "mountinfo").count("\n") for pid in [daemon, *inits]),
         "processes": len(family),
         "threads": sum(len(processes.entries(pid, "task")) for pid in family),
-        "KiB of disk": int(disk.split()[0]),
+        "KiB of disk": disk(lab.top / "state", *(f"--exclude={log}" for log in LOGS)),
     }
 
 
@@ -99,8 +105,11 @@ def load(lab: Lab, size: Size) -> Iterator[str]:
 
         yield f"{size.commands:,} commands in {seconds:.0f} s, after {warming:,} to warm up"
         yield ", ".join(f"{before[name]:,} → {after[name]:,} {name}" for name in before)
+        logs = [f"{log} {sum(map(disk, (lab.top / 'state').rglob(log))):,} KiB" for log in LOGS]
+        yield f"the logs take: {', '.join(logs)}"
         grown = [name for name in before if after[name] > before[name] + SLACK.get(name, 0)]
         expect(not grown, "nothing to grow", grown)
         lasted = [session["id"] for session in ask(lab, "status")["sessions"]]
         expect(lasted == sessions, "the same sessions throughout", lasted)
         expect_stored_data_opens(lab)
+        expect_undo_works(lab)

@@ -12,7 +12,7 @@ from compat.suite.host import Failure
 from compat.suite.lab import Lab
 
 from . import processes
-from .checks import PATIENCE, eventually, expect, expect_stored_data_opens
+from .checks import PATIENCE, eventually, expect, expect_stored_data_opens, expect_undo_works
 from .size import Size
 from .wire import Wire, ask, close_sessions, run
 
@@ -87,6 +87,7 @@ def expect_recovery(lab: Lab, daemon: int) -> None:
     with contextlib.suppress(FileNotFoundError):
         expect((lab.work / "deployed").read_text().count("ran") <= 1, "an approved program to run at most once")
     expect_stored_data_opens(lab)
+    expect_undo_works(lab)
     eventually("one /tmp to be left", lambda: len(list(lab.top.glob("state/users/*/v1/sessions/*"))) == 1)
     for name in ("deployed", "up", "go"):
         (lab.work / name).unlink(missing_ok=True)

@@ -10,7 +10,8 @@ fn on_a_small_disk(lab: &Lab, script: &str) -> Ran {
         trap '$PALISADE stop >&2' EXIT
         fill() {{ ! head -c 5M /dev/zero >> $TOP/state/filler; }}
         {script}
-        rm -f $TOP/state/filler; $PALISADE run -c true; $PALISADE audit verify >&2; $PALISADE policy history >&2"
+        rm -f $TOP/state/filler; $PALISADE run -c true; $PALISADE audit verify >&2; $PALISADE policy history >&2
+        $PALISADE changes --all >&2; $PALISADE run -c 'touch undone'; $PALISADE undo >&2; test ! -e undone"
     );
     lab.write("../script", whole);
     lab.outside("unshare -Urm bash ../script")

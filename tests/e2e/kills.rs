@@ -121,6 +121,10 @@ fn kill_at(lab: &Lab, victim: Victim, stage: Stage) {
     lab.assert_stopped("f=moved; cat $f");
     assert!(!lab.exists("marker"), "{}", what("nothing unapproved runs"));
     assert_stored_data_opens(lab);
+    if matches!(stage, Stage::Running | Stage::Job | Stage::ExecWaits | Stage::Reloading) {
+        lab.cli(&["undo"]).ok();
+        assert!(!lab.exists("held"), "{}", what("the command can be undone"));
+    }
     let left = format!("find {}/users/$UID/v1/sessions -name left", lab.state().display());
     eventually(&what("its /tmp is removed"), || victim == Victim::Client || lab.outside(&left).stdout.is_empty());
 }
@@ -156,6 +160,7 @@ fn waiting(lab: &Lab, script: &str) -> Child {
 #[track_caller]
 pub fn assert_stored_data_opens(lab: &Lab) {
     assert_eq!(lab.as_operator(json!({"v": 1, "op": "audit-verify"}))["problems"], json!([]));
+    lab.cli(&["changes", "--all"]).ok();
     if !lab.has_root_daemon() {
         let history = lab.cli(&["policy", "history"]);
         assert!(history.code == 0 && history.stderr.is_empty(), "{history}");
