@@ -15,7 +15,6 @@ mod git_view;
 mod host_files;
 mod ledger;
 mod outside;
-mod pace;
 mod personal;
 mod recording;
 pub mod repository;
@@ -26,8 +25,9 @@ mod state;
 mod survey;
 mod tree;
 mod watch;
+mod watcher;
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
@@ -44,12 +44,10 @@ use rustix::io::Errno;
 use crate::jail::Jail;
 use crate::jail::mounts::open_exactly;
 use crate::jail::plan::Share;
-use crate::wait::readable;
 use covers::Covers;
 use git::Git;
 pub use git_view::CLEAN_FILTER;
 use host_files::HostFiles;
-use pace::{PAUSE, Pace};
 pub use personal::git_settings;
 pub use recording::Standing;
 use secrets::Secrets;
@@ -62,10 +60,6 @@ use watch::Watch;
 
 /// How long after the gate lets a write through it may still be taking effect.
 const WRITE_LATENCY: Duration = Duration::from_secs(1);
-/// The same, with room to spare, for a server that has gone quiet.
-const SETTLING: Duration = Duration::from_secs(3);
-/// Without watches, the tree is walked this often while anything runs in the jail.
-const BLIND_INTERVAL: Duration = Duration::from_secs(2);
 /// With these, git overwrites each file whose recorded times differ, without comparing contents.
 const FORCING: &[&[u8]] =
     &[b"--hard", b"--force", b"-f", b"--abort", b"--skip", b"--discard-changes", b"--merge", b"--keep"];
@@ -290,38 +284,6 @@ impl Guard {
             }
         }
         Ok(ruling)
-    }
-
-    fn watch(&self) -> Result<()> {
-        let mut walk_at = Instant::now() + BLIND_INTERVAL;
-        let mut pace = Pace::default();
-        loop {
-            let asleep_since = Instant::now();
-            let inotify = self.lock().state.site.watch.inotify.clone();
-            if let [_, true] =
-                readable([inotify.as_deref(), Some(&self.bell)].map(|fd| fd.map(AsFd::as_fd)), Some(walk_at))?
-            {
-                rustix::io::read(&self.bell, &mut [0; 8])?;
-            }
-            let is_streaming = pace.is_streaming(asleep_since, Instant::now());
-            let is_due = walk_at <= Instant::now();
-            self.with(|Inner { state, present, stirred_at, .. }| match is_due {
-                true if *present > 0 => {
-                    stirred_at.take_if(|time| time.elapsed() > SETTLING);
-                    state.catch_up(&mut |_| {})
-                }
-                // The next command's walk finds all that these events would tell.
-                _ if state.needs_walk => state.site.watch.changes().map(drop),
-                _ => state.take_events(&mut |_| {}),
-            })?;
-            if is_due {
-                walk_at = Instant::now() + BLIND_INTERVAL;
-            }
-            if is_streaming {
-                // Until a claim is seen to end, what the host writes there would pass for the agent's.
-                drop(self.claimed.wait_timeout_while(self.lock(), PAUSE, |inner| !inner.state.secrets.has_claims()));
-            }
-        }
     }
 
     /// A guard that fails ends the jail, and fails from then on.

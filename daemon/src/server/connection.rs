@@ -4,10 +4,11 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::rc::{Rc, Weak};
+use std::time::Instant;
 
 use palisade_audit::Event;
 use palisade_policy::Profile;
-use palisade_protocol::{Bytes, Decision, ErrorCode, Failure, Request, Response, Run, Target};
+use palisade_protocol::{Bytes, Decision, ErrorCode, Failure, Request, Response, Run, Target, Undo};
 use tokio::task::spawn_local;
 
 use super::Daemon;
@@ -56,9 +57,7 @@ impl Connection {
                 Request::Diff(query) => {
                     self.in_session(&query.target.clone(), &Order::Diff(query), &[], |_| Ok(())).await?
                 }
-                Request::Undo(undo) => {
-                    self.in_session(&undo.target.clone(), &Order::Undo(daemon.next_id(), undo), &[], |_| Ok(())).await?
-                }
+                Request::Undo(undo) => self.undo(undo).await?,
                 Request::Detach { count } => self.detach(count).await?,
                 Request::Status => Response::Status(daemon.status(&caller)),
                 Request::Sessions => Response::Sessions { sessions: daemon.list_sessions(&caller).await },
@@ -99,6 +98,15 @@ impl Connection {
         self.recorded(&target, id, start, order, &attached).await
     }
 
+    async fn undo(&mut self, undo: Box<Undo>) -> Result<Response, Failure> {
+        let (id, target) = (self.daemon.next_id(), undo.target.clone());
+        let words = ["palisade", "undo"].into_iter().chain(undo.id.as_deref()).chain(undo.force.then_some("--force"));
+        let script = words.collect::<Vec<_>>().join(" ");
+        let start = Event::Command { command: id.clone(), tool: None, script, cwd: None };
+        let order = self.admit(&target).map(|(key, asked)| (key, asked, Order::Undo(id.clone(), undo)));
+        self.recorded(&target, id, start, order, &[]).await
+    }
+
     /// Records a command before it starts, and how it ended before the caller hears.
     pub(super) async fn recorded(
         &mut self,
@@ -108,7 +116,7 @@ impl Connection {
         admitted: Result<(SessionKey, Option<Profile>, Order), Failure>,
         attached: &[OwnedFd],
     ) -> Result<Response, Failure> {
-        let (daemon, mut start) = (Rc::clone(&self.daemon), Some(start));
+        let (daemon, mut start, started) = (Rc::clone(&self.daemon), Some(start), Instant::now());
         let mut who =
             daemon.who(self.client.caller.uid, target.agent.as_deref().unwrap_or("default"), target.workdir.as_path());
         let record_start = |session: &Session| {
@@ -128,6 +136,9 @@ impl Connection {
         };
         let end = match &answer {
             Ok(Response::Result(it)) => result(it.decision, it.exit_code, it.timed_out, it.duration_ms),
+            Ok(Response::Undone(it)) => {
+                result(Decision::Allow, (!it.skipped.is_empty()).into(), false, started.elapsed().as_millis() as u64)
+            }
             Ok(Response::ToolResult(it)) => result(it.decision, it.exit_code, it.timed_out, it.duration_ms),
             Err(Failure { code: ErrorCode::Retry, .. }) | Ok(_) => return answer,
             Err(failure) => Event::Failure { command: Some(command), message: failure.message.clone() },

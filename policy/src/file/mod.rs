@@ -7,6 +7,7 @@ mod error;
 mod keys;
 mod operation;
 pub(crate) mod schema;
+mod servers;
 mod sources;
 mod tables;
 mod tools;

@@ -1,4 +1,4 @@
-//! Compiles the `[tools.NAME]` and `[mcp_servers.NAME]` tables, and the agents' keys that grant them.
+//! Compiles the `[tools.NAME]` tables, and the agents' keys that grant tools and servers.
 
 use std::collections::BTreeMap;
 
@@ -7,26 +7,24 @@ use toml::Spanned;
 
 use super::agents::{host_path, parsed, time};
 use super::operation::Shared;
-use super::schema::{AgentTable, ServerTable, Text, ToolTable};
+use super::schema::{AgentTable, Text, ToolTable};
+use super::servers::location;
 use super::{Document, PolicyError, unknown};
 use crate::Profile;
-use crate::network::{Host, Rules};
-use crate::tools::{
-    BuiltIn, Catalogue, Grants, Program, Remote, SEPARATOR, Server, Template, Tool, Transport, wire_name,
-};
+use crate::tools::{BuiltIn, Catalogue, Grants, Program, SEPARATOR, Template, Tool, wire_name};
 
 /// Model APIs refuse a longer name.
 const MAX_NAME_BYTES: usize = 64;
 const TYPES: [&str; 7] = ["string", "integer", "number", "boolean", "array", "object", "null"];
 
 /// The keys that a tool and a stdio server share.
-struct ProgramKeys<'a> {
-    command: &'a Spanned<Vec<Text>>,
-    power: Option<Profile>,
-    network: &'a Option<Vec<Text>>,
-    env: &'a BTreeMap<String, Text>,
-    read_paths: &'a Option<Vec<Text>>,
-    credential_env: &'a BTreeMap<String, Text>,
+pub(super) struct ProgramKeys<'a> {
+    pub(super) command: &'a Spanned<Vec<Text>>,
+    pub(super) power: Option<Profile>,
+    pub(super) network: &'a Option<Vec<Text>>,
+    pub(super) env: &'a BTreeMap<String, Text>,
+    pub(super) read_paths: &'a Option<Vec<Text>>,
+    pub(super) credential_env: &'a BTreeMap<String, Text>,
 }
 
 /// A table in a later file replaces the one of the same name.
@@ -85,7 +83,7 @@ impl Document<'_> {
         })
     }
 
-    fn power(&self, text: &Option<Text>) -> Result<Option<Profile>, PolicyError> {
+    pub(super) fn power(&self, text: &Option<Text>) -> Result<Option<Profile>, PolicyError> {
         text.as_ref().map(|text| self.convert(text, str::parse)).transpose()
     }
 
@@ -131,56 +129,13 @@ impl Document<'_> {
         })
     }
 
-    fn server(&self, name: &Text, table: &ServerTable, shared: &Shared) -> Result<Server, PolicyError> {
-        let ServerTable { command, url, power, approval, timeout, network, env, read_paths, credential_env, .. } =
-            table;
-        let power = self.power(power)?;
-        let is_local = network.is_some() || read_paths.is_some() || !env.is_empty() || !credential_env.is_empty();
-        let is_remote = table.credential.is_some() || table.client_id.is_some() || table.scopes.is_some();
-        let transport = match (command, url) {
-            (Some(command), None) if !is_remote => {
-                let keys = ProgramKeys { command, power, network, env, read_paths, credential_env };
-                Transport::Stdio(self.program_of(keys, &[], shared)?)
-            }
-            (None, Some(url)) if !is_local => Transport::Remote(self.remote(url, table, shared)?),
-            _ => {
-                let either = "a server has either `command`, with `network`, `env`, `read_paths` and `credential_env`";
-                return Err(
-                    self.error(name, format!("{either}, or `url`, with `credential`, `client_id` and `scopes`"))
-                );
-            }
-        };
-        Ok(Server {
-            transport,
-            power,
-            approval: approval.clone().unwrap_or_default(),
-            timeout: self.optional(timeout, time)?,
-        })
-    }
-
-    fn remote(&self, url: &Text, table: &ServerTable, shared: &Shared) -> Result<Remote, PolicyError> {
-        let (is_tls, host, port) = self.convert(url, location)?;
-        let pinned = Rules { resolve: shared.resolve.clone(), ..Rules::default() }.pinned(&host);
-        let address = if let Host::Address(address) = host { Some(address) } else { pinned };
-        let is_confidential = is_tls || address.map_or(host.is_plain_localhost(), |address| address.is_loopback());
-        let credential = |name: &str| match shared.credential(name)? {
-            _ if !is_confidential => {
-                Err("its token would cross the network in the clear; use an https:// `url`".into())
-            }
-            found if found.hosts.is_empty() || found.hosts.iter().any(|hosts| hosts.matches(&host, port)) => Ok(found),
-            _ => Err(format!("this credential is not for {host}:{port}; add that to its `hosts`")),
-        };
-        Ok(Remote {
-            url: url.get_ref().clone(),
-            is_confidential,
-            credential: table.credential.as_ref().map(|name| self.convert(name, credential)).transpose()?,
-            client_id: table.client_id.clone(),
-            scopes: table.scopes.clone().unwrap_or_default(),
-        })
-    }
-
     /// `{workdir}` can be used as if it were one of the `inputs`.
-    fn program_of(&self, keys: ProgramKeys, inputs: &[&str], shared: &Shared) -> Result<Program, PolicyError> {
+    pub(super) fn program_of(
+        &self,
+        keys: ProgramKeys,
+        inputs: &[&str],
+        shared: &Shared,
+    ) -> Result<Program, PolicyError> {
         let texts = keys.command.get_ref();
         let words: Vec<_> = texts.iter().map(|word| word.get_ref().as_str()).collect();
         let command = Template::parse(&words, &[inputs, &["workdir"]].concat()).map_err(|(at, message)| {
@@ -220,21 +175,6 @@ fn own_name(name: &str) -> Result<&str, String> {
         true => Err(format!("`{SEPARATOR}` parts a server's name from its tools; use a single `.` or `_`")),
         false => Ok(name),
     }
-}
-
-/// Whether a URL is https, and its host and port.
-fn location(url: &str) -> Result<(bool, Host, u16), String> {
-    let (is_tls, rest) = match url.split_once("://") {
-        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("https") => (true, rest),
-        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => (false, rest),
-        _ => return Err("write a URL that starts with https://".into()),
-    };
-    let authority = rest.split(['/', '?', '#']).next().unwrap_or(rest);
-    if authority.contains('@') {
-        return Err("keep the user and password out of the URL; put them in a [credentials.NAME] table".into());
-    }
-    let (host, port) = Host::with_port(authority).map_err(|error| error.to_string())?;
-    Ok((is_tls, host, port.unwrap_or(if is_tls { 443 } else { 80 })))
 }
 
 /// A whole JSON Schema, or a table of properties. Each of those is required unless it has a

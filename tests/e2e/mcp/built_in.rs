@@ -59,6 +59,7 @@ fn what_a_call_changed_is_reported_and_can_be_undone() {
         lab.cli(&["undo"]).ok();
         assert_eq!(lab.read("a"), text);
     }
+    assert_eq!(records(&lab, "command")[3]["script"], "palisade undo");
 }
 
 #[test]
