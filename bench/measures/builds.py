@@ -13,7 +13,7 @@ from .table import Row, compared
 
 # The cases that build a project and run its tests. The others mostly sleep, or are over at once.
 # Each has the runs that it gets on each side.
-USUAL = {"c": 2, "rust": 2, "python": 3, "npm": 5, "java": 5}
+USUAL = {"c": 1, "rust": 2, "python": 3, "npm": 5, "java": 5}
 # These take minutes a run, so only --case brings them in.
 PROJECTS = USUAL | {"go": 1, "palisade": 1}
 

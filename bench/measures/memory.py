@@ -38,20 +38,22 @@ def total(pids: Iterable[int], file: str, key: str) -> int:
     return sum(int(row[1]) << 10 for row in rows if row[:1] == [key])
 
 
-def idle_size(lab: Lab, sessions: int) -> float:
+def idle_size(lab: Lab, sessions: int) -> list[float]:
+    """Each session's proportional set size, and the part of that which is no file's."""
     for number in range(sessions):
         lab.call(lab.palisade, "run", f"--session={number}", "-c", "ls")
     time.sleep(0.3)
-    size = total(descendants(daemon(lab)), "smaps_rollup", "Pss:") / sessions
+    sizes = [total(descendants(daemon(lab)), "smaps_rollup", key) / sessions for key in ("Pss:", "Pss_Anon:")]
     lab.call(lab.palisade, "sessions", "close")
-    return size
+    return sizes
 
 
 def idle(lab: Lab) -> Iterator[Row]:
     for name, sessions in [("An idle session, the only one", 1), (f"An idle session, one of {SESSIONS}", SESSIONS)]:
-        sizes = [idle_size(lab, sessions) for _ in range(5)]
+        sizes, own = zip(*(idle_size(lab, sessions) for _ in range(5)), strict=True)
         median, target = statistics.median(sizes), f"under {megabytes(IDLE_BYTES)}"
-        yield Row(name, megabytes(median), spread(sizes, megabytes), target=target, is_met=median < IDLE_BYTES)
+        part = f"less the program's files: {megabytes(statistics.median(own))}"
+        yield Row(name, megabytes(median), spread(sizes, megabytes), part, "", target, median < IDLE_BYTES)
 
 
 def zeros(size: int) -> str:

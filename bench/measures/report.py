@@ -27,9 +27,11 @@ def markdown(rows: Sequence[Row]) -> str:
 
 
 def write(rows: Sequence[Row]) -> None:
-    page, count = FIGURES.subn(lambda _: f"\n{markdown(rows)}\n", PAGE.read_text(encoding="utf-8"))
+    series = {name: samples for row in rows for name, samples in row.series.items()}
+    image = f"\n![The time that each sandbox takes to run a command]({CHART.name})\n" if series else ""
+    page, count = FIGURES.subn(lambda _: f"{image}\n{markdown(rows)}\n", PAGE.read_text(encoding="utf-8"))
     if count != 1:
         raise Failure(f"{PAGE} has lost the two comments that go around its figures; restore them")
     PAGE.write_text(page, encoding="utf-8")
-    if series := {name: samples for row in rows for name, samples in row.series.items()}:
+    if series:
         CHART.write_text(chart.draw(series), encoding="utf-8")
