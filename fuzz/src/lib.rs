@@ -22,13 +22,15 @@ pub fn takes_linear_time(input: &[u8], read: fn(&[u8])) {
     }
     let (before, rest) = input.split_at(start % input.len());
     let (piece, after) = rest.split_at(1 + length % rest.len().min(32));
-    let time = |bytes: usize| {
-        let text = [before, &piece.repeat(bytes / piece.len()), after].concat();
+    // Both counts are even: a piece may open a quote that the next closes, and an open one ends the work early.
+    let count = (SHORT / piece.len()).next_multiple_of(2);
+    let time = |count: usize| {
+        let text = [before, &piece.repeat(count), after].concat();
         let start = processor_time();
         read(&text);
         processor_time() - start
     };
-    let is_linear = || time(SHORT * FACTOR as usize) < time(SHORT) * FACTOR * 3 + SLACK;
+    let is_linear = || time(count * FACTOR as usize) < time(count) * FACTOR * 3 + SLACK;
     assert!(is_linear() || is_linear(), "slow with `{}` repeated at byte {}", piece.escape_ascii(), before.len());
 }
 
