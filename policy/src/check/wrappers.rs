@@ -136,12 +136,13 @@ fn start_of_inner(wrapper: &Wrapper, named: usize, case: Case) -> usize {
     if wrapper.after_dashes {
         return args.iter().position(|arg| *arg.text == *b"--").map_or(args.len(), |at| at + 1);
     }
+    let options_end = args.iter().position(|arg| *arg.text == *b"--").unwrap_or(args.len());
     let mut operands = case.call.operands.iter().skip(named + wrapper.skip).map(|operand| operand.value);
     loop {
         match operands.next() {
             None => return args.len(),
             // A shell turns options off with `+x` and `+o name`.
-            Some(value) if wrapper.runs == Runs::Shell && value.text.starts_with(b"+") => {
+            Some(value) if wrapper.runs == Runs::Shell && value.text.starts_with(b"+") && value.index < options_end => {
                 if matches!(value.text.last(), Some(b'o' | b'O')) {
                     operands.next();
                 }
