@@ -112,7 +112,9 @@ def kill_during(lab: Lab, stage: Stage, victim: str, delay: float, daemon: int) 
         processes.kill(find(victim, started, daemon)[0])
         eventually("the client to end", lambda: started.poll() is not None)
         output = started.communicate()[0]
-    is_clear = started.returncode in (0, -9) or (started.returncode == 125 and output.startswith(b"palisade: "))
+    # Once the gate is gone its calls fail, and the shell may say so before the jail dies.
+    has_said_why = any(line.startswith(b"palisade: ") for line in output.splitlines())
+    is_clear = started.returncode in (0, -9) or (started.returncode == 125 and has_said_why)
     expect(is_clear, "success, or Palisade's own failure", (started.returncode, output))
     return started.returncode != 0
 
