@@ -8,7 +8,7 @@ use crate::shell::expand::Arg;
 pub(super) fn batch<'a>(own: Call, command: &[Arg<'a>], stdin: Option<&'a [u8]>) -> Vec<Arg<'a>> {
     let marker = own.options.iter().find_map(|option| match option.key {
         b"I" => option.value.map(|value| value.text),
-        b"i" | b"--replace" => Some(b"{}"),
+        b"i" | b"--replace" => Some(option.value.map_or(b"{}", |value| value.text)),
         _ => None,
     });
     if let Some(marker) = marker {

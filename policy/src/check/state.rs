@@ -28,6 +28,8 @@ fn bounded(value: &[u8]) -> Text {
 pub(super) struct Shell {
     pub(super) cwd: Text,
     home: Text,
+    /// `$PWD` need no longer be the directory.
+    has_set_pwd: bool,
     /// The variables that the script has set, of those that rules ask about.
     variables: Rc<Vec<(Text, Text)>>,
     /// `PATH` may now lead to the project's own programs.
@@ -39,6 +41,7 @@ impl Shell {
         Self {
             cwd: place.cwd.as_os_str().as_bytes().into(),
             home: place.home.as_os_str().as_bytes().into(),
+            has_set_pwd: false,
             variables: Rc::default(),
             path_changed: false,
         }
@@ -76,12 +79,16 @@ impl Shell {
 
 impl Check<'_> {
     pub(super) fn expander<'a>(&self, source: &'a [u8]) -> Expander<'a, '_> {
-        Expander { source, home: &self.shell.home, cwd: &self.shell.cwd, allowance: &self.allowance }
+        let cwd: &[u8] = if self.shell.has_set_pwd { &[UNKNOWN] } else { &self.shell.cwd };
+        Expander { source, home: &self.shell.home, cwd, allowance: &self.allowance }
     }
 
     /// Notes a `NAME=value`.
     pub(super) fn assign(&mut self, assignment: &[u8]) {
         let Some(equals) = assignment.iter().position(|&b| b == b'=') else {
+            if assignment.contains(&UNKNOWN) {
+                self.runs_unknown();
+            }
             return;
         };
         self.may_expand(assignment);
@@ -91,11 +98,15 @@ impl Check<'_> {
         }
     }
 
-    fn set(&mut self, name: &[u8], value: &[u8]) {
+    pub(super) fn set(&mut self, name: &[u8], value: &[u8]) {
+        // A subscript is arithmetic, and a loop may come back to where the old value of these was used.
+        if matches!(name, b"HOME" | b"PWD" | b"BASH_ENV" | b"PS4") || name.contains(&UNKNOWN) || name.contains(&b'[') {
+            self.runs_unknown();
+        }
         match name {
             b"HOME" => self.shell.home = bounded(value),
+            b"PWD" => self.shell.has_set_pwd = true,
             b"PATH" => self.shell.path_changed = true,
-            b"BASH_ENV" => self.runs_unknown(),
             _ => {}
         }
         if self.rules.variables.binary_search_by(|known| (**known).cmp(name)).is_ok() {
@@ -111,8 +122,14 @@ impl Check<'_> {
         if matches!(name, b"printf" | b"read" | b"set" | b"test" | b"[" | b"unset" | b"compgen") {
             args.iter().for_each(|arg| self.may_expand(&arg.text));
         }
+        let after_v = args.windows(2).filter(|pair| *pair[0].text == *b"-v").map(|pair| &pair[1]);
         match name {
             b"let" => self.runs_unknown(),
+            b"test" | b"[" if after_v.clone().next().is_some() => self.runs_unknown(),
+            b"printf" => {
+                let attached = args.first().and_then(|arg| arg.text.strip_prefix(b"-v"));
+                attached.into_iter().chain(after_v.map(|arg| &*arg.text)).for_each(|name| self.set(name, &[UNKNOWN]));
+            }
             // Each can make a name stand for another program.
             b"alias" | b"hash" if operands.next().is_some() => self.runs_unknown(),
             b"cd" | b"pushd" => match operands.next() {
@@ -124,9 +141,15 @@ impl Check<'_> {
             b"export" | b"declare" | b"local" | b"readonly" | b"typeset" => {
                 let has = |letter| args.iter().any(|a| a.text.starts_with(b"-") && a.text.contains(&letter));
                 self.exports_functions |= has(b'f') && (name == b"export" || has(b'x'));
+                // From here on, assigning to it sets another variable, or is arithmetic.
+                if has(b'n') || has(b'i') {
+                    self.runs_unknown();
+                }
                 operands.for_each(|arg| self.assign(&arg.text));
             }
-            b"read" => operands.for_each(|arg| self.set(&arg.text, &[UNKNOWN])),
+            b"read" | b"mapfile" | b"readarray" | b"getopts" => {
+                operands.for_each(|arg| self.set(&arg.text, &[UNKNOWN]))
+            }
             b"unset" => operands.for_each(|arg| {
                 if arg.has_unknown() {
                     self.runs_unknown();

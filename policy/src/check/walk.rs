@@ -63,6 +63,7 @@ impl Check<'_> {
                 }
                 Event::Expansion(text) => _ = self.expand_text(joined(text.of(source))),
                 Event::Evaluation => self.runs_unknown(),
+                Event::Counter(name) => self.set(&joined(name.of(source)), &[UNKNOWN]),
                 Event::Substitution(text) => self.in_subshell(|check| check.inner_script(text.of(source))),
             }
         }

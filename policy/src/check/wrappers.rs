@@ -68,7 +68,9 @@ impl Check<'_> {
     /// An unknown word may be several, and an option may be short for one that takes a value.
     fn hides_its_start(&self, wrapper: &Wrapper, own: Call, leading: &[Arg]) -> bool {
         let syntax = || self.rules.programs.identify(own.names.own).1;
-        let is_cut_short = |key: &[u8]| key.starts_with(b"--") && syntax().is_some_and(|s| s.values.has_longer(key));
+        let is_cut_short = |key: &[u8]| {
+            key.starts_with(b"--") && syntax().is_some_and(|s| s.values.has_longer(key) || s.attached.has_longer(key))
+        };
         wrapper.runs != Runs::Nothing
             && (leading.iter().any(Arg::has_unknown) || own.options.iter().any(|option| is_cut_short(option.key)))
     }

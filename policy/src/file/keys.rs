@@ -224,6 +224,7 @@ const PROGRAM: Keys = &[
     ("subcommands", Text, "The table is for these subcommands alone."),
     ("values", Text, "Options that take a value."),
     ("pairs", Text, "Options that take two."),
+    ("attached", Text, "Options that may have a value, but only in the same word."),
     ("chdir", Text, "Options whose value is the directory to work in."),
     ("clusters", Flag, "If false, `-abc` is one option."),
     ("dashed", Flag, "If true, `gen-x` is `gen x`."),

@@ -210,6 +210,7 @@ pub(crate) struct ProgramTable {
     pub(crate) subcommands: Words,
     pub(crate) values: Words,
     pub(crate) pairs: Words,
+    pub(crate) attached: Words,
     pub(crate) chdir: Words,
     pub(crate) clusters: Option<bool>,
     #[serde(default)]

@@ -39,6 +39,7 @@ impl Document<'_> {
         let mut syntax = Syntax {
             values: self.options(&[&table.values, &table.chdir])?,
             pairs: self.options(&[&table.pairs])?,
+            attached: self.options(&[&table.attached])?,
             chdir: self.options(&[&table.chdir])?,
             no_clusters: table.clusters == Some(false),
             dashed: table.dashed,

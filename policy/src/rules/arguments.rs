@@ -114,6 +114,7 @@ impl<'a> Arguments<'a> {
                 Some(equals) => (value(args, index, equals + 1), 0),
                 None if syntax.pairs.contains(name) => (value(args, index + 2, 0), 2),
                 None if syntax.values.contains(name) => (next, 1),
+                None if syntax.attached.contains(name) => (None, 0),
                 None => (next_operand, 0),
             };
             self.push(name, value, index, syntax);
@@ -132,6 +133,9 @@ impl<'a> Arguments<'a> {
             } else if syntax.values.contains(letter) {
                 self.push(letter, if is_last { next } else { value(args, index, at + 1) }, index, syntax);
                 return usize::from(is_last);
+            } else if syntax.attached.contains(letter) {
+                self.push(letter, value(args, index, at + 1).filter(|_| !is_last), index, syntax);
+                return 0;
             }
             self.letters |= bit;
             self.push(letter, next_operand.filter(|_| is_last), index, syntax);

@@ -58,6 +58,8 @@ pub(crate) struct Syntax {
     pub(crate) values: OptionNames,
     /// Options that take two.
     pub(crate) pairs: OptionNames,
+    /// Options that may have a value, but only in the same word.
+    pub(crate) attached: OptionNames,
     /// Options whose value is the directory to work in.
     pub(crate) chdir: OptionNames,
     /// `-abc` is one option, not three.
@@ -75,6 +77,7 @@ impl Syntax {
     fn merge(&mut self, more: &Self) {
         self.values.extend(&more.values);
         self.pairs.extend(&more.pairs);
+        self.attached.extend(&more.attached);
         self.chdir.extend(&more.chdir);
         self.no_clusters |= more.no_clusters;
         self.dashed |= more.dashed;

@@ -130,6 +130,7 @@ impl<'a> Parser<'a> {
 
     fn for_loop(&mut self, start: usize) -> Parsed {
         self.blanks();
+        let mut counter = None;
         if self.sees("((") {
             let header = self.at;
             if !self.arithmetic_command()? {
@@ -139,7 +140,9 @@ impl<'a> Parser<'a> {
                 return Err(Fault::new(FaultKind::Unexpected, self.at - 2));
             }
         } else {
+            let name = self.at;
             self.ignored_word()?;
+            counter = Some(Event::Counter(Span::new(name, self.at)));
             self.blanks();
             let on_its_own_line = self.peek() == Some(b'\n');
             self.blank_lines();
@@ -154,6 +157,7 @@ impl<'a> Parser<'a> {
                 }
             }
         }
+        self.script.events.extend(counter);
         self.blanks();
         self.eat(";");
         self.blank_lines();

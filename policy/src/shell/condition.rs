@@ -1,11 +1,12 @@
 //! The grammar inside `[[ ... ]]`.
 
-use super::joined;
 use super::parser::{Parsed, Parser};
 use super::word::Within;
+use super::{Event, joined};
 
 const UNARY: &[u8] = b"abcdefghknoprstuvwxzGLNORS";
-const COMPARISONS: [&str; 9] = ["-eq", "-ne", "-lt", "-le", "-gt", "-ge", "-nt", "-ot", "-ef"];
+const OF_NUMBERS: [&str; 6] = ["-eq", "-ne", "-lt", "-le", "-gt", "-ge"];
+const OF_FILES: [&str; 3] = ["-nt", "-ot", "-ef"];
 
 impl Parser<'_> {
     pub(super) fn condition(&mut self, start: usize) -> Parsed {
@@ -35,7 +36,11 @@ impl Parser<'_> {
             }
         } else {
             self.operand()?;
-            if matches!(&*joined(&self.source[start..self.at]), [b'-', letter] if UNARY.contains(letter)) {
+            if let [b'-', letter] = *joined(&self.source[start..self.at])
+                && UNARY.contains(&letter)
+            {
+                // The variable's name may have a subscript.
+                self.script.events.extend((letter == b'v').then_some(Event::Evaluation));
                 self.operand()?;
             } else if !self.comparison()? {
                 return Ok(());
@@ -54,7 +59,10 @@ impl Parser<'_> {
             let extglob = std::mem::replace(&mut self.extglob, true);
             self.operand()?;
             self.extglob = extglob;
-        } else if self.eat("<") || self.eat(">") || COMPARISONS.iter().any(|c| self.eat_keyword(c)) {
+        } else if OF_NUMBERS.iter().any(|operator| self.eat_keyword(operator)) {
+            self.emit(Event::Evaluation);
+            self.operand()?;
+        } else if self.eat("<") || self.eat(">") || OF_FILES.iter().any(|operator| self.eat_keyword(operator)) {
             self.operand()?;
         } else {
             return Ok(false);

@@ -84,6 +84,8 @@ pub(crate) enum Event {
     Expansion(Span),
     /// bash may take a value for code: a variable in arithmetic, or quoted text that spells a substitution.
     Evaluation,
+    /// The name of a loop's variable.
+    Counter(Span),
     /// The text of a `$((...) ...)` that is not arithmetic.
     Substitution(Span),
 }
@@ -219,6 +221,11 @@ impl Fault {
 /// Whether `text` would run a command if bash expanded it.
 pub(crate) fn spells_substitution(text: &[u8]) -> bool {
     text.contains(&b'`') || text.windows(2).any(|pair| pair == b"$(")
+}
+
+/// Whether this byte, in arithmetic, may start a variable or an expansion.
+fn may_be_variable(byte: u8) -> bool {
+    byte.is_ascii_alphabetic() || b"_$`\"".contains(&byte)
 }
 
 /// Both count from 1, and the column counts characters.

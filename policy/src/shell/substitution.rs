@@ -2,7 +2,7 @@
 
 use super::parser::{Parsed, Parser};
 use super::word::Within;
-use super::{Event, PartKind, Scope, Span, spells_substitution};
+use super::{Event, PartKind, Scope, Span, may_be_variable, spells_substitution};
 
 impl Parser<'_> {
     pub(super) fn dollar(&mut self, within: Within) -> Parsed {
@@ -87,17 +87,20 @@ impl Parser<'_> {
         let name_end = self.end_of_name(name);
         let is_plain =
             name_end > name && ["}", "?", "-", ":?", ":-"].iter().any(|op| self.end_of(name_end, op).is_some());
+        // Another variable's name may have a subscript.
+        let mut evaluates = self.sees("!") && !self.sees("!}");
         let _ = ["!", "@", "*", "#"].iter().any(|sign| self.eat(sign));
         self.at = self.end_of_run(self.at, |&byte| byte.is_ascii_alphanumeric() || byte == b'_');
         let mut in_subscript = self.sees("[");
-        let mut within = self.operand_quoting(around);
+        let (mut within, mut is_arithmetic) = self.after_operator(around);
         loop {
+            evaluates |= self.sees("@P") || (is_arithmetic && self.peek().is_some_and(may_be_variable));
             match self.peek() {
                 None => return self.unclosed(start, "${", "}"),
                 Some(b'}') => break,
                 Some(b']') if in_subscript => {
                     self.eat("]");
-                    (in_subscript, within) = (false, self.operand_quoting(around));
+                    (in_subscript, (within, is_arithmetic)) = (false, self.after_operator(around));
                 }
                 _ if self.sees_process_substitution() => {
                     let events = self.script.events.len();
@@ -111,16 +114,18 @@ impl Parser<'_> {
             }
         }
         self.at += 1;
+        self.script.events.extend(evaluates.then_some(Event::Evaluation));
         self.drop_word(first_part);
         self.part(if is_plain { PartKind::Variable } else { PartKind::Unknown }, start, self.at);
         Ok(())
     }
 
-    /// How bash reads what follows the operator that stands here in a `${...}`.
-    fn operand_quoting(&self, around: Within) -> Within {
+    /// How bash reads what follows the operator that stands here in a `${...}`, and whether it is arithmetic.
+    fn after_operator(&self, around: Within) -> (Within, bool) {
         let is_default = ["-", "=", "+", "?", ":-", ":=", ":+", ":?"].iter().any(|operator| self.sees(operator));
-        let expands = if is_default { around != Within::Word } else { self.sees(":") || self.sees("[") };
-        if expands { Within::Arithmetic } else { Within::Word }
+        let is_arithmetic = !is_default && (self.sees(":") || self.sees("["));
+        let expands = is_arithmetic || (is_default && around != Within::Word);
+        (if expands { Within::Arithmetic } else { Within::Word }, is_arithmetic)
     }
 
     /// A bracketed group as a part of a word whose value is unknown.
@@ -141,7 +146,7 @@ impl Parser<'_> {
         let first_part = self.open_parts.len();
         let (mut inner, mut has_variable) = (Vec::new(), false);
         while let Some(byte) = self.peek() {
-            has_variable |= byte.is_ascii_alphabetic() || b"_$`\"".contains(&byte);
+            has_variable |= may_be_variable(byte);
             if byte == open.as_bytes()[0] {
                 inner.push(self.at);
                 self.at += 1;
