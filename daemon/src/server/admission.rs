@@ -1,9 +1,11 @@
 //! Which session, if any, a caller's request may use, and on what terms.
 
 use std::path::Path;
+use std::rc::Rc;
 
 use nix::unistd::{Uid, User};
 use palisade_audit::Who;
+use palisade_policy::tools::Owner;
 use palisade_policy::{Agent, Profile};
 use palisade_protocol::{ErrorCode, Failure, Target};
 
@@ -16,9 +18,35 @@ const MAX_PATH_BYTES: usize = 4096;
 /// The caller's variables that a jail is built from.
 const LOCATIONS: &[&str] = &["HOME", "XDG_CONFIG_HOME", "CARGO_HOME"];
 
+/// A caller who may act as an agent, and the session that their request goes to.
+pub struct Admitted {
+    pub agent: Agent,
+    pub key: SessionKey,
+    /// The profile that the session must never outgrow.
+    pub asked: Option<Profile>,
+}
+
+impl Admitted {
+    /// The session for a tool: its `owner`'s jail, or else the agent's under `tool_policy`.
+    pub fn for_tool(self, owner: Option<Owner>) -> Result<Self, Failure> {
+        let (ceiling, Self { agent, asked, .. }) = (self.agent.settings().tools.ceiling, &self);
+        let Some(owner) = owner else { return Ok(self.narrowed(ceiling)) };
+        let profile = agent.own_profile(&owner, *asked).map_err(forbidden)?;
+        let narrowed = (Ok(profile) != agent.own_profile(&owner, None)).then_some(profile);
+        Ok(Self { key: SessionKey { owner: Some(owner), name: None, narrowed, ..self.key }, ..self })
+    }
+
+    fn narrowed(mut self, cap: Option<Profile>) -> Self {
+        self.asked = self.asked.into_iter().chain(cap).min();
+        self.key.narrowed = self.asked.filter(|&asked| asked < self.agent.profile());
+        self
+    }
+}
+
 impl Daemon {
-    /// Returns the session's key, and the profile that the request asked for.
-    pub(super) fn admit(&self, caller: &Caller, target: &Target) -> Result<(SessionKey, Option<Profile>), Failure> {
+    /// Judges by the policy as it is saved now.
+    pub(super) fn admit(self: &Rc<Self>, caller: &Caller, target: &Target) -> Result<Admitted, Failure> {
+        self.refresh_policy();
         if self.config.launch.as_ref().zip(target.launch.as_ref()).is_some_and(|(ours, theirs)| ours != theirs) {
             self.make_way();
         }
@@ -39,8 +67,6 @@ impl Daemon {
             )));
         }
 
-        let asked = asked.into_iter().chain(agent.settings().tools.ceiling.filter(|_| target.as_tool)).min();
-
         let names = LOCATIONS.iter().copied().chain(agent.settings().network.ssh_agent.then_some("SSH_AUTH_SOCK"));
         let locations = names.filter_map(|name| target.env.get_key_value(name));
         let locations = locations.filter(|(_, path)| path.starts_with('/') && path.len() <= MAX_PATH_BYTES);
@@ -50,10 +76,11 @@ impl Daemon {
             workdir: target.workdir.clone(),
             name: target.session.clone(),
             owner: None,
-            narrowed: asked.filter(|&asked| asked < widest),
+            narrowed: None,
             locations: locations.map(|(name, path)| (name.clone(), path.into())).collect(),
         };
-        Ok((key, asked))
+        let admitted = Admitted { agent, key, asked: None }.narrowed(asked);
+        if target.as_tool { admitted.for_tool(None) } else { Ok(admitted) }
     }
 
     /// What the policy in force gives a session, unless it no longer allows it.
@@ -76,7 +103,7 @@ impl Daemon {
     }
 
     /// The workdir is judged by its spelling. The supervisor refuses one with `..` or a symlink in it.
-    pub(super) fn agent_for(&self, caller: &Caller, name: &str, workdir: &Path) -> Result<Agent, Failure> {
+    fn agent_for(&self, caller: &Caller, name: &str, workdir: &Path) -> Result<Agent, Failure> {
         let agent = self.policy.borrow().policy.agent(name).map_err(|error| forbidden(error.to_string()))?;
         let settings = agent.settings();
         if !self.may_act_as(caller, &agent) {

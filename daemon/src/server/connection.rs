@@ -7,15 +7,14 @@ use std::rc::{Rc, Weak};
 use std::time::Instant;
 
 use palisade_audit::Event;
-use palisade_policy::Profile;
 use palisade_protocol::{Bytes, Decision, ErrorCode, Failure, Request, Response, Run, Target, Undo};
 use tokio::task::spawn_local;
 
 use super::Daemon;
-use super::admission::{bad_request, forbidden};
+use super::admission::{Admitted, bad_request, forbidden};
 use super::client::Client;
 use super::session::Session;
-use crate::messages::{Order, SESSION_ENDED, SessionKey};
+use crate::messages::{Order, SESSION_ENDED};
 
 pub(super) struct Connection {
     pub daemon: Rc<Daemon>,
@@ -45,18 +44,10 @@ impl Connection {
         while let Some(request) = self.client.request().await? {
             let answer = match request {
                 Request::Run(run) => self.run(run).await?,
-                Request::Explain(explain) => {
-                    self.in_session(&explain.target.clone(), &Order::Explain(explain), &[], |_| Ok(())).await?
-                }
-                Request::Access(access) => {
-                    self.in_session(&access.target.clone(), &Order::Access(access), &[], |_| Ok(())).await?
-                }
-                Request::Changes(query) => {
-                    self.in_session(&query.target.clone(), &Order::Changes(query), &[], |_| Ok(())).await?
-                }
-                Request::Diff(query) => {
-                    self.in_session(&query.target.clone(), &Order::Diff(query), &[], |_| Ok(())).await?
-                }
+                Request::Explain(explain) => self.in_session(&explain.target.clone(), &Order::Explain(explain)).await?,
+                Request::Access(access) => self.in_session(&access.target.clone(), &Order::Access(access)).await?,
+                Request::Changes(query) => self.in_session(&query.target.clone(), &Order::Changes(query)).await?,
+                Request::Diff(query) => self.in_session(&query.target.clone(), &Order::Diff(query)).await?,
                 Request::Undo(undo) => self.undo(undo).await?,
                 Request::Detach { count } => self.detach(count).await?,
                 Request::Status => Response::Status(daemon.status(&caller)),
@@ -94,7 +85,7 @@ impl Connection {
             || run.argv.iter().flatten().map(|word| shlex::try_quote(&text(word)).unwrap_or_default().into_owned());
         let script = run.script.as_ref().map_or_else(|| words().collect::<Vec<_>>().join(" "), text);
         let start = Event::Command { command: id.clone(), tool: None, script, cwd: run.cwd.as_ref().map(text) };
-        let order = self.admit(&target).map(|(key, asked)| (key, asked, Order::Run { id: id.clone(), run }));
+        let order = self.admit(&target).map(|admitted| (admitted, Order::Run { id: id.clone(), run }));
         self.recorded(&target, id, start, order, &attached).await
     }
 
@@ -103,7 +94,7 @@ impl Connection {
         let words = ["palisade", "undo"].into_iter().chain(undo.id.as_deref()).chain(undo.force.then_some("--force"));
         let script = words.collect::<Vec<_>>().join(" ");
         let start = Event::Command { command: id.clone(), tool: None, script, cwd: None };
-        let order = self.admit(&target).map(|(key, asked)| (key, asked, Order::Undo(id.clone(), undo)));
+        let order = self.admit(&target).map(|admitted| (admitted, Order::Undo(id.clone(), undo)));
         self.recorded(&target, id, start, order, &[]).await
     }
 
@@ -113,7 +104,7 @@ impl Connection {
         target: &Target,
         command: String,
         start: Event,
-        admitted: Result<(SessionKey, Option<Profile>, Order), Failure>,
+        admitted: Result<(Admitted, Order), Failure>,
         attached: &[OwnedFd],
     ) -> Result<Response, Failure> {
         let (daemon, mut start, started) = (Rc::clone(&self.daemon), Some(start), Instant::now());
@@ -124,7 +115,7 @@ impl Connection {
             start.take().map_or(Ok(()), |start| daemon.record(&who, &start))
         };
         let answer = match admitted {
-            Ok((key, asked, order)) => self.in_jail(key, asked, &order, attached, record_start).await,
+            Ok((admitted, order)) => self.in_jail(admitted, &order, attached, record_start).await,
             Err(failure) => Err(failure),
         };
         let result = |decision: Decision, exit_code, timed_out, duration_ms| Event::Result {
@@ -147,27 +138,17 @@ impl Connection {
         answer
     }
 
-    async fn in_session(
-        &mut self,
-        target: &Target,
-        order: &Order,
-        attached: &[OwnedFd],
-        before: impl FnMut(&Session) -> Result<(), Failure>,
-    ) -> Result<Response, Failure> {
-        let (key, asked) = self.admit(target)?;
-        self.in_jail(key, asked, order, attached, before).await
+    async fn in_session(&mut self, target: &Target, order: &Order) -> Result<Response, Failure> {
+        self.in_jail(self.admit(target)?, order, &[], |_| Ok(())).await
     }
 
-    fn admit(&self, target: &Target) -> Result<(SessionKey, Option<Profile>), Failure> {
-        self.daemon.refresh_policy();
+    fn admit(&self, target: &Target) -> Result<Admitted, Failure> {
         self.daemon.admit(&self.client.caller, target)
     }
 
-    /// `asked` is the profile that the session must never outgrow.
     pub(super) async fn in_jail(
         &mut self,
-        key: SessionKey,
-        asked: Option<Profile>,
+        Admitted { key, asked, .. }: Admitted,
         order: &Order,
         attached: &[OwnedFd],
         mut before: impl FnMut(&Session) -> Result<(), Failure>,

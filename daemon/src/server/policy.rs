@@ -20,6 +20,7 @@ pub struct LivePolicy {
     /// Rises with each new policy or token.
     pub revision: u64,
     pub policy: Policy,
+    credentials: BTreeMap<String, PathBuf>,
     /// The contents of the credentials' files, by name.
     pub tokens: BTreeMap<String, Vec<u8>>,
     pub sources: Vec<Source>,
@@ -33,9 +34,10 @@ impl LivePolicy {
         let path = std::path::absolute(path)?;
         let sources = read_sources(&path)?;
         let policy = Policy::new(&sources)?;
-        let mut history = history::Writer::new(state);
+        let (credentials, mut history) = (credentials(&policy), history::Writer::new(state));
         Ok(Self {
-            tokens: read_tokens(&policy)?,
+            tokens: read_tokens(&credentials)?,
+            credentials,
             policy,
             revision: 0,
             version: history.keep(&sources)?,
@@ -87,7 +89,7 @@ impl LivePolicy {
         sources.sort_by_key(|source| (self.path != *source.name, source.name.clone()));
         self.lost = lost.first().map(|source| source.name.clone());
         if sources == self.sources {
-            let tokens = read_tokens(&self.policy)?;
+            let tokens = read_tokens(&self.credentials)?;
             return Ok(std::mem::replace(&mut self.tokens, tokens) != self.tokens);
         }
 
@@ -100,8 +102,9 @@ impl LivePolicy {
             return Ok(false);
         }
         let policy = Policy::new(&sources)?;
-        (self.tokens, self.version) = (read_tokens(&policy)?, self.history.keep(&sources)?);
-        (self.policy, self.sources) = (policy, sources);
+        let credentials = credentials(&policy);
+        (self.tokens, self.version) = (read_tokens(&credentials)?, self.history.keep(&sources)?);
+        (self.policy, self.credentials, self.sources) = (policy, credentials, sources);
         info!(version = self.version, "a new policy is in force");
         Ok(true)
     }
@@ -118,7 +121,7 @@ impl LivePolicy {
             .map(PathBuf::from)
             .filter(|word| word.is_absolute() && word.is_file());
         let all = all
-            .chain(credentials(&self.policy).map(|(_, file)| file))
+            .chain(self.credentials.values().cloned())
             .chain(notify.take(1).filter(|program| !is_installed(program)));
         // A link can be replaced, and so can what it points to.
         all.flat_map(|path| {
@@ -137,25 +140,24 @@ fn is_installed(program: &Path) -> bool {
 }
 
 /// The name and file of each credential that an agent, or one of its tools or servers, has.
-fn credentials(policy: &Policy) -> impl Iterator<Item = (String, PathBuf)> {
+fn credentials(policy: &Policy) -> BTreeMap<String, PathBuf> {
     let held = |agent: Agent| {
         let owners = agent.tool_names().into_iter().map(Owner::Tool);
         let owners = owners.chain(agent.settings().tools.servers.iter().cloned().map(Owner::Server));
         let owned = owners.flat_map(|owner| agent.catalogue().credentials(&owner));
         owned.chain(&agent.settings().network.credentials).cloned().collect::<Vec<_>>()
     };
-    policy.agents().flat_map(held).map(|credential| {
-        let home = std::env::home_dir().unwrap_or_default();
-        (credential.name, crate::paths::expand(&credential.file, &home, &home))
-    })
+    let home = std::env::home_dir().unwrap_or_default();
+    let all = policy.agents().flat_map(held);
+    all.map(|credential| (credential.name, crate::paths::expand(&credential.file, &home, &home))).collect()
 }
 
-fn read_tokens(policy: &Policy) -> Result<BTreeMap<String, Vec<u8>>> {
-    let read = |(name, file): (String, PathBuf)| match crate::guard::read_trusted(&file, MAX_TOKEN_BYTES) {
-        Some(token) if !token.trim_ascii().is_empty() => Ok((name, token)),
+fn read_tokens(credentials: &BTreeMap<String, PathBuf>) -> Result<BTreeMap<String, Vec<u8>>> {
+    let read = |(name, file): (&String, &PathBuf)| match crate::guard::read_trusted(file, MAX_TOKEN_BYTES) {
+        Some(token) if !token.trim_ascii().is_empty() => Ok((name.clone(), token)),
         _ => bail!(
             "the credential {name:?} needs its token in {file:?}: a file of at most 16 KiB that the daemon can read"
         ),
     };
-    credentials(policy).map(read).collect()
+    credentials.iter().map(read).collect()
 }

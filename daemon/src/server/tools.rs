@@ -3,20 +3,17 @@
 use std::rc::Rc;
 
 use palisade_audit::Event;
+use palisade_policy::Agent;
 use palisade_policy::tools::{BuiltIn, Owner, Remote, Route, wire_name};
-use palisade_policy::{Agent, Profile};
-use palisade_protocol::{Call, ErrorCode, Failure, Login, Registration, Response, Target, ToolList, ToolQuery};
+use palisade_protocol::{Call, ErrorCode, Failure, Login, Registration, Response, ToolList, ToolQuery};
 use palisade_tools::describe;
-use serde_json::{Map, Value};
+use serde_json::Value;
 use tokio::sync::watch;
 
 use super::Daemon;
-use super::admission::{bad_request, forbidden};
+use super::admission::{Admitted, bad_request, forbidden};
 use super::connection::Connection;
-use crate::messages::{Caller, Order, SessionKey};
-
-/// These arguments are the contents of files, which the audit log does not keep.
-const CONTENTS: [&str; 4] = ["content", "old_text", "new_text", "text"];
+use crate::messages::{Caller, Order};
 
 /// Rises whenever someone's tools may have changed.
 #[derive(Default)]
@@ -33,20 +30,7 @@ impl Revision {
     }
 }
 
-/// A caller who may act as an agent.
-struct Admitted {
-    agent: Agent,
-    key: SessionKey,
-    asked: Option<Profile>,
-}
-
 impl Daemon {
-    fn admit_to_tools(self: &Rc<Self>, caller: &Caller, target: &Target) -> Result<Admitted, Failure> {
-        self.refresh_policy();
-        let (key, asked) = self.admit(caller, target)?;
-        Ok(Admitted { agent: self.agent_for(caller, &key.agent, key.workdir.as_path())?, key, asked })
-    }
-
     /// With the registration, if the tool is hosted.
     fn route(&self, admitted: &Admitted, name: &str) -> Result<(Route, Option<Rc<Registration>>), String> {
         let route = admitted.agent.route(name, admitted.asked)?;
@@ -105,29 +89,15 @@ impl Daemon {
     }
 }
 
-impl Admitted {
-    /// The session for a tool, and the profile that it must never outgrow.
-    fn session(self, owner: Option<Owner>) -> Result<(SessionKey, Option<Profile>), Failure> {
-        let Self { agent, key, asked } = self;
-        let Some(owner) = owner else {
-            let cap = asked.into_iter().chain(agent.settings().tools.ceiling).min();
-            return Ok((SessionKey { narrowed: cap.filter(|&cap| cap < agent.profile()), ..key }, cap));
-        };
-        let profile = agent.own_profile(&owner, asked).map_err(forbidden)?;
-        let narrowed = (Ok(profile) != agent.own_profile(&owner, None)).then_some(profile);
-        Ok((SessionKey { owner: Some(owner), name: None, narrowed, ..key }, asked))
-    }
-}
-
 impl Connection {
     pub(super) async fn tools(&mut self, ToolQuery { target, server }: ToolQuery) -> Result<Response, Failure> {
-        let admitted = self.daemon.admit_to_tools(&self.client.caller, &target)?;
+        let admitted = self.daemon.admit(&self.client.caller, &target)?;
         let revision = self.daemon.tools.name();
         let list = match server {
             None => self.daemon.list_tools(&admitted),
             Some(server) => {
-                let (key, asked) = admitted.session(Some(Owner::Server(server)))?;
-                match self.in_jail(key, asked, &Order::Tools(target.into()), &[], |_| Ok(())).await? {
+                let admitted = admitted.for_tool(Some(Owner::Server(server)))?;
+                match self.in_jail(admitted, &Order::Tools(target.into()), &[], |_| Ok(())).await? {
                     Response::Tools(list) => *list,
                     other => return Ok(other),
                 }
@@ -153,34 +123,20 @@ impl Connection {
         let name: String = wire_name(&call.tool).chars().take(128).collect();
         let script = match call.arguments.get("command").and_then(Value::as_str) {
             Some(script) if tool == Some(BuiltIn::Shell) => script.into(),
-            _ => format!("{name} {}", for_the_log(&call.arguments, tool.is_some())),
+            _ => describe::call(&name, &call.arguments),
         };
         let cwd = call.arguments.get("cwd").and_then(Value::as_str).filter(|_| tool.is_some()).map(Into::into);
         let start = Event::Command { command: id.clone(), tool: Some(name.clone()), script, cwd };
-        let order = daemon.admit_to_tools(&self.client.caller, &target).and_then(|admitted| {
+        let order = daemon.admit(&self.client.caller, &target).and_then(|admitted| {
             let (route, hosted) = daemon.route(&admitted, &call.tool).map_err(|why| {
                 Failure::new(
                     ErrorCode::UnknownTool,
                     format!("there is no tool `{name}`: {why}. Use one that is listed"),
                 )
             })?;
-            let (key, asked) = admitted.session(route.owner())?;
-            Ok((
-                key,
-                asked,
-                Order::Call { id: id.clone(), route, hosted: hosted.map(|it| Box::new((*it).clone())), call },
-            ))
+            let (admitted, hosted) = (admitted.for_tool(route.owner())?, hosted.map(|it| Box::new((*it).clone())));
+            Ok((admitted, Order::Call { id: id.clone(), route, hosted, call }))
         });
         self.recorded(&target, id, start, order, &[]).await
     }
-}
-
-fn for_the_log(arguments: &Map<String, Value>, is_built_in: bool) -> Value {
-    let shown = |(name, value): (&String, &Value)| match value.as_str() {
-        Some(text) if is_built_in && CONTENTS.contains(&&**name) => {
-            (name.clone(), format!("[{} bytes]", text.len()).into())
-        }
-        _ => (name.clone(), value.clone()),
-    };
-    Value::Object(arguments.iter().map(shown).collect())
 }

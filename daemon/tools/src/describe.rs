@@ -4,6 +4,21 @@ use palisade_policy::tools::{BuiltIn, Tool, wire_name};
 use palisade_protocol::Registration;
 use serde_json::{Map, Value, json};
 
+/// In a built-in tool, these arguments are the contents of files.
+const CONTENTS: [&str; 4] = ["content", "old_text", "new_text", "text"];
+
+/// A call as the audit log has it, which keeps no file's contents.
+pub fn call(name: &str, arguments: &Map<String, Value>) -> String {
+    let is_built_in = BuiltIn::find(name).is_some();
+    let shown = |(name, value): (&String, &Value)| match value.as_str() {
+        Some(text) if is_built_in && CONTENTS.contains(&&**name) => {
+            (name.clone(), format!("[{} bytes]", text.len()).into())
+        }
+        _ => (name.clone(), value.clone()),
+    };
+    format!("{name} {}", Value::Object(arguments.iter().map(shown).collect()))
+}
+
 pub fn built_in(tool: BuiltIn) -> Value {
     let path = text("From the workdir, absolute, or starting with ~/ for your private home.");
     let count = |description: &str| json!({ "type": "integer", "minimum": 1, "description": description });

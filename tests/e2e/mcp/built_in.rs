@@ -201,3 +201,16 @@ fn a_built_in_tool_and_a_rule_about_paths_can_wait_for_a_person() {
     mcp.answer(call).ok();
     assert_eq!(lab.read("docs/a"), "x");
 }
+
+#[test]
+fn a_person_sees_what_a_call_would_write_and_the_audit_log_does_not() {
+    let lab = Lab::new();
+    lab.policy("tools.'fs.write'.approval = true");
+    let mut mcp = Mcp::new(&lab);
+    let call = mcp.begin("fs_write", json!({ "path": "a", "content": "CANARY" }));
+    let request = decide(&lab, "approve");
+    mcp.answer(call).ok();
+    assert!(request["argv"].to_string().contains("CANARY"), "{request}");
+    let log = lab.cli(&["audit", "--json"]).ok().to_string();
+    assert!(log.contains("approved") && log.contains("[6 bytes]") && !log.contains("CANARY"), "{log}");
+}

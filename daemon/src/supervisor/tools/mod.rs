@@ -13,8 +13,8 @@ use std::time::Instant;
 use anyhow::{Result, bail};
 use palisade_policy::tools::{Route, Tool, wire_name};
 use palisade_protocol::{Call, Channel, Outcome, Question, Registration, Run, Target, ToolResult};
-use palisade_tools::MAX_RESULT_BYTES;
 use palisade_tools::schema::{Schema, add_defaults};
+use palisade_tools::{MAX_RESULT_BYTES, describe};
 use serde_json::{Map, Value};
 
 use super::command;
@@ -94,7 +94,7 @@ impl Calling<'_> {
     /// Waits for a person, who is shown `argv` or else the arguments.
     fn approve(&mut self, argv: Option<&[String]>) -> Result<()> {
         let arguments = [self.name.clone(), serde_json::to_string(&self.arguments)?];
-        let mut subject = arguments.join(" ");
+        let mut subject = describe::call(&self.name, &self.arguments);
         if subject.len() > SUBJECT_BYTES {
             subject.replace_range(subject.floor_char_boundary(SUBJECT_BYTES).., "...");
         }
