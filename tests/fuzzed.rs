@@ -8,6 +8,8 @@ mod git_config;
 mod policy;
 #[path = "../fuzz/properties/protocol.rs"]
 mod protocol;
+#[path = "../fuzz/properties/redact.rs"]
+mod redact;
 #[path = "../fuzz/properties/shell.rs"]
 mod shell;
 #[path = "../fuzz/properties/tls_hello.rs"]
@@ -38,6 +40,11 @@ fn the_policy_properties_hold() {
 #[test]
 fn the_protocol_properties_hold() {
     replay(include_str!("../fuzz/inputs/protocol.txt"), [protocol::hold, protocol::read]);
+}
+
+#[test]
+fn the_redaction_properties_hold() {
+    replay(include_str!("../fuzz/inputs/redact.txt"), [redact::hold, redact::read]);
 }
 
 #[test]
