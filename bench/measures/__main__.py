@@ -66,7 +66,7 @@ def prepare(options: argparse.Namespace) -> dict[str, Measure]:
         return {name: measures[name] for name in names}
 
     host.install(["bubblewrap", "git", "hyperfine", "python3"])
-    binary = host.palisade()
+    binary, floor = host.palisade(), cargo.floor()
     modules = peers.install() if options.peers else None
     cases = [case for case in CASES if "builds" in names and case.name in (options.case or builds.USUAL)]
     layouts = runner.prepare(cases)
@@ -74,6 +74,7 @@ def prepare(options: argparse.Namespace) -> dict[str, Measure]:
 
     def in_a_lab(measure: Callable[[Lab], Iterator[Row]]) -> Iterator[Row]:
         with scratch_lab(binary, user) as lab:
+            lab.install(floor)
             lab.hand_over(lab.top)
             with lab.daemon():
                 yield from measure(lab)
@@ -84,7 +85,9 @@ def prepare(options: argparse.Namespace) -> dict[str, Measure]:
     }
     measures |= {name: partial(in_a_lab, measure) for name, measure in (IN_A_LAB | others).items()}
     return {name: measures[name] for name in names if name != "builds"} | {
-        f"the build of {case.name}": partial(builds.measure, case, layouts[case.name], binary, user, options.rounds)
+        f"the build of {case.name}": partial(
+            builds.measure, case, layouts[case.name], binary, floor, user, options.rounds
+        )
         for case in cases
     }
 

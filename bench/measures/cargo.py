@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from compat.suite.host import Failure, call, say
+from compat.suite.host import Failure, built, call, say
 
 from .table import Row, duration
 
@@ -31,8 +31,15 @@ def build(measures: Iterable[str]) -> dict[str, Path]:
     messages = map(
         json.loads, call("cargo", "bench", "--locked", "--no-run", "--message-format=json", *targets).splitlines()
     )
-    built = {message["target"]["name"]: message["executable"] for message in messages if message.get("executable")}
-    return {name: Path(built[bench]) for name, (_, bench) in wanted.items()}
+    programs = {message["target"]["name"]: message["executable"] for message in messages if message.get("executable")}
+    return {name: Path(programs[bench]) for name, (_, bench) in wanted.items()}
+
+
+def floor() -> Path:
+    """It makes two system calls in a loop, so a debug build will do."""
+    say("building the floor")
+    call("cargo", "build", "--locked", "--example", "floor")
+    return built("debug/examples/floor")
 
 
 class Report:

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from compat.suite.host import REPOSITORY
 from compat.suite.lab import Lab
 
-from .table import Row, charted, compared, duration
-from .timing import Command, cold, interleave, native, warm
+from .table import Row, at_the_floor, charted, compared, duration
+from .timing import Command, cold, floored, interleave, native, warm
 from .trees import plant
 
 
@@ -50,5 +50,6 @@ def new_session(lab: Lab) -> Iterator[Row]:
 
 def execs(lab: Lab) -> Iterator[Row]:
     loop = "for _ in {1..1000}; do /bin/true || exit; done"
-    ours, bare = interleave(lab, warm(lab, lab.work, loop), native(loop), rounds=3, runs=2)
+    ours, bare, least = interleave(lab, warm(lab, lab.work, loop), native(loop), floored(lab, loop), rounds=8, runs=1)
     yield compared("1,000 execs in a loop", ours, "native", bare, 1.3)
+    yield at_the_floor(least, bare)

@@ -55,6 +55,11 @@ def alone(measure: str, samples: Samples) -> Row:
     return Row(measure, duration(statistics.median(samples)), spread(samples))
 
 
+def at_the_floor(floor: Samples, native: Samples) -> Row:
+    """The row that follows Palisade's own."""
+    return compared("The same at the floor", floor, "native", native)
+
+
 def compared(measure: str, ours: Samples, rival: str, theirs: Samples, limit: float | None = None) -> Row:
     """The target, if there is one, is a ratio of medians below `limit`."""
     median, base = statistics.median(ours), statistics.median(theirs)

@@ -19,6 +19,10 @@ def native(script: str) -> Command:
     return Command(["bash", "-c", script])
 
 
+def floored(lab: Lab, script: str) -> Command:
+    return Command([lab.top / "floor", *native(script).argv])
+
+
 def warm(lab: Lab, workdir: Path, script: str = "true") -> Command:
     return Command([lab.palisade, "run", "--workdir", workdir, "-c", script])
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from compat.suite.host import REPOSITORY, Failure
 from compat.suite.lab import Lab
 
-from .table import Row, compared
-from .timing import Command, cold, interleave, native, warm
+from .table import Row, at_the_floor, compared
+from .timing import Command, cold, floored, interleave, native, warm
 
 
 def plant(lab: Lab, files: int, secrets: int, lines: int = 40) -> Path:
@@ -23,8 +23,10 @@ def plant(lab: Lab, files: int, secrets: int, lines: int = 40) -> Path:
 def plain(lab: Lab) -> Iterator[Row]:
     tree, name = plant(lab, 100_000, 0), "100,000 files"
     search = 'test "$(grep -r NEEDLE .)"'
-    ours, bare = interleave(lab, warm(lab, tree, search), native(search), rounds=3, runs=2, cwd=tree)
+    sides = (warm(lab, tree, search), native(search), floored(lab, search))
+    ours, bare, least = interleave(lab, *sides, rounds=8, runs=1, cwd=tree)
     yield compared(f"`grep -r`, {name}", ours, "native", bare, 1.05)
+    yield at_the_floor(least, bare)
     yield warm_command(lab, tree, name, 1.1)
     yield from opening(lab, tree, name, 2, rounds=4)
 

@@ -83,4 +83,8 @@ def palisade() -> Path:
         return Path(found).resolve()
     say("building the release binary")
     call("cargo", "build", "--release", "--locked", "--bin", "palisade")
-    return REPOSITORY / os.environ.get("CARGO_TARGET_DIR", "target") / "release/palisade"
+    return built("release/palisade")
+
+
+def built(name: str) -> Path:
+    return REPOSITORY / os.environ.get("CARGO_TARGET_DIR", "target") / name

@@ -38,6 +38,10 @@ class Lab:
             "PALISADE_STATE": str(top / "state"),
         }
 
+    def install(self, program: Path) -> Path:
+        """Returns a copy, because the user may be unable to reach the original."""
+        return Path(shutil.copy(program, self.top))
+
     def hand_over(self, top: Path) -> None:
         """Gives a tree to the user, but for hard links, whose owner is also the original's."""
         if os.geteuid() != self.user.uid:

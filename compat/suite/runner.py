@@ -12,7 +12,7 @@ from typing import Literal
 from . import host
 from .cases import Case, Step
 from .isolation import User
-from .lab import Lab, scratch_lab
+from .lab import Argv, Lab, scratch_lab
 from .projects import Layout
 from .results import Results
 
@@ -39,14 +39,16 @@ def log_directory(case: Case) -> Path:
     return host.CACHE / "logs" / case.name
 
 
-def run(case: Case, layout: Layout, side: Side, binary: Path, user: User) -> Run:
-    """Every run has a new HOME, so that neither side finds what the other built."""
+def run(case: Case, layout: Layout, side: Side, binary: Path, user: User, wrapper: Path | None = None) -> Run:
+    """Every run has a new HOME, so that neither side finds what the other built. `wrapper` starts bash outside."""
     outcome = Run()
     log_directory(case).mkdir(parents=True, exist_ok=True)
     with scratch_lab(binary, user) as lab:
         layout.apply(lab.home)
         lab.hand_over(lab.top)
         lab.call("bash", "-c", case.setup)
+        bash: Argv = [lab.install(wrapper), "bash"] if wrapper else ["bash"]
+        jail: Argv = [lab.palisade, "run", f"--timeout={STEP_SECONDS + 60}"]
         with lab.daemon():
             if side == "inside":
                 # Untimed: a session opens once, and serves many builds.
@@ -54,7 +56,7 @@ def run(case: Case, layout: Layout, side: Side, binary: Path, user: User) -> Run
             for step in case.steps:
                 log = log_directory(case) / f"{step.name}.{side}.log"
                 began = time.monotonic()
-                status = execute(lab, step, side, log)
+                status = execute(lab, step, jail if side == "inside" else bash, log)
                 outcome.seconds += time.monotonic() - began
                 tests = dict(step.reader(log.read_text(errors="replace"))) if step.reader else {}
                 # A test that fails accounts for its runner's status, and is compared on its own.
@@ -65,9 +67,8 @@ def run(case: Case, layout: Layout, side: Side, binary: Path, user: User) -> Run
     return outcome
 
 
-def execute(lab: Lab, step: Step, side: Side, log: Path) -> int | None:
+def execute(lab: Lab, step: Step, shell: Argv, log: Path) -> int | None:
     """The exit status, or None if time ran out."""
-    shell = ["bash"] if side == "outside" else [str(lab.palisade), "run", f"--timeout={STEP_SECONDS + 60}"]
     # Through cat, so that both sides write to a pipe.
     with (
         log.open("wb") as output,

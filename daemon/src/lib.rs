@@ -27,6 +27,13 @@ mod wait;
 pub use palisade_network::Upstream;
 pub use status::ProcessStatus;
 
+/// What `examples/floor.rs` is made of.
+pub mod floor {
+    pub use crate::gate::filter::program as gate_filter;
+    pub use crate::init::confine::{restrict_calls, restrict_files};
+    pub use crate::sys::{Reply, listen, receive_call, reply};
+}
+
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;

@@ -170,6 +170,11 @@ impl Agent {
         Check::new(self, place, Some(exec.facts)).argv(&argv).verdict()
     }
 
+    /// If not, [`Self::check_exec`] allows it in any directory, and so need not be asked.
+    pub fn bears_on(&self, name: &[u8], args: &[&[u8]]) -> bool {
+        self.unmatched() != Decision::Allow || self.rules.may_object_to(crate::path::base_name(name), args)
+    }
+
     /// Judges a tool that uses one file and runs no command, by the rules about paths.
     pub fn check_file(&self, access: crate::FileAccess, path: &Path, place: &Place) -> Verdict {
         Check::new(self, place, None).file(access, path.as_os_str().as_encoded_bytes()).verdict()

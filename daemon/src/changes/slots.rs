@@ -90,9 +90,9 @@ impl Trail {
         self.note(b'n', path);
     }
 
-    pub fn ran(&self, argv: &[&[u8]], cwd: &Path) {
+    pub fn ran<'a>(&self, argv: &[&[u8]], cwd: impl Fn() -> &'a Path) {
         if argv.first().is_some_and(|program| UNSEEN.contains(&paths::name(paths::from_bytes(program)))) {
-            let paths = argv[1..].iter().map(|word| paths::tidy(&cwd.join(paths::from_bytes(word))));
+            let paths = argv[1..].iter().map(|word| paths::tidy(&cwd().join(paths::from_bytes(word))));
             // `ln -s x .` does not touch all that is in the directory.
             paths.filter(|path| argv[0] != b"ln" || !path.is_dir()).for_each(|path| self.moved(&path));
         }

@@ -34,7 +34,10 @@ const MAX_DEPTH: usize = 8;
 
 pub struct Judge<'a> {
     pub agent: &'a Agent,
-    pub place: Place<'a>,
+    pub workdir: &'a Path,
+    pub home: &'a Path,
+    /// Finding it takes as long as all the rest, and most programs are judged without it.
+    pub cwd: OnceCell<PathBuf>,
     pub process: &'a Process<'a>,
     pub env_address: u64,
     pub env: OnceCell<Vec<Vec<u8>>>,
@@ -56,6 +59,11 @@ pub fn is_multi_call(agent: &Agent, name: &[u8]) -> bool {
 }
 
 impl Judge<'_> {
+    pub fn cwd(&self) -> &Path {
+        // A working directory can be too deep to have a path.
+        self.cwd.get_or_init(|| self.process.directory(AT_FDCWD).unwrap_or_else(|_| self.workdir.into()))
+    }
+
     /// `spelled` is the path as the caller gave it. An error is the one that the kernel would give.
     pub fn exec(&self, found: &Found, spelled: &[u8], argv: &[&[u8]], depth: usize) -> Result<Option<Finding>> {
         if !found.kind().is_file() {
@@ -139,7 +147,9 @@ impl Program<'_> {
     }
 
     fn check(&self, name: &[u8], args: &[&[u8]]) -> Option<Met> {
-        let verdict = self.judge.agent.check_exec(&Exec { name, args, facts: self }, &self.judge.place);
+        let Judge { agent, workdir, home, .. } = *self.judge;
+        let place = agent.bears_on(name, args).then(|| Place { cwd: self.judge.cwd(), workdir, home })?;
+        let verdict = agent.check_exec(&Exec { name, args, facts: self }, &place);
         let finding = verdict.findings.into_iter().next()?;
         Some(Met {
             decision: verdict.decision,
@@ -154,7 +164,7 @@ impl Program<'_> {
             return Some(finding);
         }
         let Finding { rule, reason, subject, .. } = finding;
-        let (cwd, program) = (self.judge.place.cwd.display().to_string(), Some(self.path.display().to_string()));
+        let (cwd, program) = (self.judge.cwd().display().to_string(), Some(self.path.display().to_string()));
         self.judge.question.get_or_init(|| Question { rule, reason, subject, cwd, program, argv });
         None
     }
@@ -178,7 +188,7 @@ impl Facts for Program<'_> {
         is_in_one(self.found)
             || self.interpreter.as_ref().is_some_and(is_in_one)
             || (follows_env && active().any(|prefix| self.is_environment(paths::from_bytes(&prefix))))
-            || (is_uv && self.judge.place.cwd.ancestors().any(|above| self.is_environment(&above.join(".venv"))))
+            || (is_uv && self.judge.cwd().ancestors().any(|above| self.is_environment(&above.join(".venv"))))
     }
 
     fn env(&self, name: &str) -> Option<Vec<u8>> {
@@ -192,11 +202,11 @@ impl Facts for Program<'_> {
             let existing = self.judge.process.resolve(AT_FDCWD, above.as_os_str().as_bytes()).ok()?;
             Some(paths::tidy(&existing.path().ok()?.join(path.strip_prefix(above).ok()?)))
         });
-        real.is_some_and(|real| real.starts_with(self.judge.place.workdir))
+        real.is_some_and(|real| real.starts_with(self.judge.workdir))
     }
 
     fn is_project_program(&self) -> bool {
-        self.path.starts_with(self.judge.place.workdir) || !is_read_only(&self.found.file)
+        self.path.starts_with(self.judge.workdir) || !is_read_only(&self.found.file)
     }
 }
 

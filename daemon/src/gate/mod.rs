@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use libc::AT_FDCWD;
-use palisade_policy::{Agent, Finding, Place};
+use palisade_policy::{Agent, Finding};
 use palisade_protocol::Question;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
@@ -206,11 +206,11 @@ impl Waiting<'_> {
         let found = self.process.resolve(from, &path).map_err(Mirrored)?;
         let argv = self.process.strings(self.call.args[arg.1 + 1]).map_err(Mirrored)?;
         let argv: Vec<&[u8]> = argv.iter().map(Vec::as_slice).collect();
-        // A working directory can be too deep to have a path.
-        let cwd = self.process.directory(AT_FDCWD).unwrap_or_else(|_| workdir.into());
         let judge = Judge {
             agent,
-            place: Place { cwd: &cwd, workdir, home },
+            workdir,
+            home,
+            cwd: Default::default(),
             process: &self.process,
             env_address: self.call.args[arg.1 + 2],
             env: Default::default(),
@@ -225,7 +225,7 @@ impl Waiting<'_> {
             // As if the program were missing, which is what a build's probe can cope with.
             return Ok(Outcome::Ruling(Ruling::Refuse(Errno::NOENT, finding)));
         }
-        self.gate.trail.iter().for_each(|trail| trail.ran(&argv, &cwd));
+        self.gate.trail.iter().for_each(|trail| trail.ran(&argv, || judge.cwd()));
         if paths::name(paths::from_bytes(&path)) == b"git" {
             guard.before_git(&argv)?;
         }

@@ -40,7 +40,7 @@ pub fn confine(writable: &[Bytes]) -> Result<()> {
 
 /// The mounts already say all this. Landlock says it again by another mechanism, and also covers
 /// a file reached through a descriptor from outside.
-fn restrict_files(writable: &[Bytes]) -> Result<()> {
+pub fn restrict_files(writable: &[Bytes]) -> Result<()> {
     let mut rules = Ruleset::default()
         .set_compatibility(CompatLevel::HardRequirement)
         .handle_access(AccessFs::from_all(ABI::V2))?

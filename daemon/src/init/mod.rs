@@ -4,7 +4,7 @@
 //! whose parent is init has lost its keeper, and init kills it. That is how a command's whole
 //! tree ends, `setsid` and double forks included, while other commands carry on.
 
-mod confine;
+pub(crate) mod confine;
 mod keeper;
 pub(crate) mod syscalls;
 mod task;

@@ -8,23 +8,27 @@ use palisade_protocol::{Inbox, encode, send_some};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+use crate::sys;
 
 pub struct Wire {
-    socket: tokio::net::UnixStream,
+    /// For reading only. Otherwise the daemon would wake each time that its peer took a message.
+    socket: AsyncFd<UnixStream>,
     pub inbox: Inbox,
 }
 
 impl Wire {
     pub fn new(socket: UnixStream) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
-        Ok(Self { socket: socket.try_into()?, inbox: Inbox::default() })
+        Ok(Self { socket: sys::register(socket, Interest::READABLE)?, inbox: Inbox::default() })
     }
 
     /// Reads once. The end of the stream is `UnexpectedEof`. Safe to cancel.
     pub async fn fill(&mut self) -> io::Result<()> {
         // A client that always has more to send must not keep the one thread to itself.
         tokio::task::coop::consume_budget().await;
-        let more = self.socket.async_io(Interest::READABLE, || self.inbox.fill(self.socket.as_fd())).await?;
+        let more = self.socket.async_io(Interest::READABLE, |socket| self.inbox.fill(socket.as_fd())).await?;
         if more { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
     }
 
@@ -42,10 +46,10 @@ impl Wire {
         let line = encode(message)?;
         let mut rest = line.as_slice();
         while !rest.is_empty() {
-            // A new socket has room, though tokio has not seen that yet.
             let sent = match send_some(self.socket.as_fd(), rest, fds) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    self.socket.async_io(Interest::WRITABLE, || send_some(self.socket.as_fd(), rest, fds)).await?
+                    let writer = sys::register(self.socket.get_ref().try_clone()?, Interest::WRITABLE)?;
+                    writer.async_io(Interest::WRITABLE, |socket| send_some(socket.as_fd(), rest, fds)).await?
                 }
                 other => other?,
             };

@@ -1,14 +1,16 @@
 //! Saying so when a command failed on the jail, so that the agent does not retry blindly.
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::path::Path;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustix::fs::{OFlags, fstat};
 
 use super::report::Report;
 use super::session::Session;
 use crate::gate::Gate;
+use crate::jail::Jail;
 use crate::limits;
 
 pub fn explain_failure(session: &Session, gate: &Gate, exit_code: i32, report: &mut Report) -> io::Result<()> {
@@ -36,24 +38,35 @@ pub fn explain_failure(session: &Session, gate: &Gate, exit_code: i32, report: &
             }
         };
         report.note(format!("the jail cannot write {}: {advice}", path.display()))
-    } else if has_tried_network(session) {
+    } else if session.unrouted.has_risen() {
         report.note("the jail has no route to that address. Work offline, or use a host that `palisade explain` lists, by its name".into())
     } else {
         Ok(())
     }
 }
 
-/// Whether a packet has found no route since the last call. Call it after each command.
-pub fn has_tried_network(session: &Session) -> bool {
-    let unrouted = unrouted_packets(session).unwrap_or(0);
-    session.unrouted.swap(unrouted, Ordering::Relaxed) < unrouted
+/// The jail's count of packets that have found no route.
+pub struct Unrouted {
+    counters: Option<OwnedFd>,
+    seen: AtomicU64,
 }
 
-/// How often the jail's kernel has found no route for a packet.
-fn unrouted_packets(session: &Session) -> Option<u64> {
-    let (file, mut text) = (session.jail.open(Path::new("/proc/1/net/snmp"), OFlags::RDONLY).ok()?, [0; 1024]);
-    // The two rows for IP come first.
-    let length = rustix::io::read(file, &mut text).ok()?;
-    let mut rows = str::from_utf8(&text[..length]).ok()?.lines().map(str::split_whitespace);
-    rows.next()?.zip(rows.next()?).find(|(name, _)| *name == "OutNoRoutes")?.1.parse().ok()
+impl Unrouted {
+    pub fn new(jail: &Jail) -> Self {
+        Self { counters: jail.open(Path::new("/proc/1/net/snmp"), OFlags::RDONLY).ok(), seen: 0.into() }
+    }
+
+    /// Since the last call. Call it after each command.
+    pub fn has_risen(&self) -> bool {
+        let count = self.count().unwrap_or(0);
+        self.seen.swap(count, Ordering::Relaxed) < count
+    }
+
+    fn count(&self) -> Option<u64> {
+        // The two rows for IP come first.
+        let mut text = [0; 1024];
+        let length = rustix::io::pread(self.counters.as_ref()?, &mut text, 0).ok()?;
+        let mut rows = str::from_utf8(&text[..length]).ok()?.lines().map(str::split_whitespace);
+        rows.next()?.zip(rows.next()?).find(|(name, _)| *name == "OutNoRoutes")?.1.parse().ok()
+    }
 }

@@ -11,7 +11,7 @@ use super::family::Spare;
 use super::running::TIME_TO_END;
 use super::script::Work;
 use super::session::Session;
-use super::{access, command, explain, hints, store, tools};
+use super::{access, command, explain, store, tools};
 use crate::messages::Order;
 use crate::wait::readable;
 
@@ -25,12 +25,15 @@ pub fn serve(session: &Arc<Session>, mut daemon: Channel) -> io::Result<()> {
         }
         let _busy = session.busy.read();
         let order = early.map_or_else(|| daemon.receive(), Ok)?;
+        let may_run = matches!(order, Order::Run { .. } | Order::Call { .. });
         if let Some(answer) = obey(session, &mut daemon, &mut spare, order).transpose() {
             let answer = answer.unwrap_or_else(|error| Response::Error(store::explain(error)));
             daemon.send(&session.outbox.scrubber.message(answer)?, &[])?;
         }
         // Here, where no caller waits for it.
-        hints::has_tried_network(session);
+        if may_run {
+            session.unrouted.has_risen();
+        }
     }
 }
 

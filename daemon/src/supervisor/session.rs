@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, RwLock};
 use std::thread;
 
@@ -14,6 +13,7 @@ use rustix::fs::{AtFlags, CWD, Mode, OFlags, fstat, statat};
 
 use super::carry::Carried;
 use super::environment::{self, Variables};
+use super::hints::Unrouted;
 use super::identity::account;
 use super::jobs::Jobs;
 use super::network::Link;
@@ -56,8 +56,7 @@ pub struct Session {
     pub carried: Option<Mutex<Carried>>,
     pub variables: Variables,
     pub open_files: Option<u64>,
-    /// The jail's count of packets with no route, when a command last ended.
-    pub unrouted: AtomicU64,
+    pub unrouted: Unrouted,
     /// Held, shared, while an order is carried out and answered.
     pub busy: RwLock<()>,
     terms: Mutex<(Arc<Agent>, Profile)>,
@@ -130,7 +129,7 @@ impl Session {
             carried: key.name.map(|_| Mutex::default()),
             variables: environment::fixed(&account, &workdir),
             installed: Installed::new(&agent).into(),
-            unrouted: 0.into(),
+            unrouted: Unrouted::new(&jail),
             busy: RwLock::default(),
             terms: (agent.into(), profile).into(),
             network: network.into(),

@@ -7,7 +7,7 @@ mod process;
 mod sqlite;
 
 pub use mount::{map_owners, restrict_mount};
-pub use net::{loopback_up, peer_groups};
+pub use net::{loopback_up, peer_groups, register};
 pub use notify::{Call, Reply, is_waiting, listen, receive_call, reply};
 pub use process::{
     Fork, close_inherited_fds, close_inherited_fds_but_listener, fork, is_being_written, landlock_abi,

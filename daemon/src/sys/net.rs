@@ -2,10 +2,19 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 
 use super::checked;
+
+/// Has tokio wake for `interest` alone, where its own sockets wake for everything.
+pub fn register(socket: UnixStream, interest: Interest) -> io::Result<AsyncFd<UnixStream>> {
+    // SAFETY: the socket owns its descriptor, and `server::wire`, the one caller, never replaces it.
+    Ok(unsafe { AsyncFd::register_with_interest(socket, interest) }?)
+}
 
 /// The supplementary groups that the peer had when it connected.
 pub fn peer_groups(socket: BorrowedFd) -> io::Result<Vec<u32>> {

@@ -8,11 +8,13 @@ pub(crate) mod index;
 pub(crate) mod pattern;
 pub(crate) mod programs;
 
+use self::arguments::Arguments;
 use self::exact::Exact;
 use self::files::{Access, FileUse, PathSet};
 use self::index::Index;
-use self::pattern::Pattern;
+use self::pattern::{Lean, Pattern};
 use self::programs::{Names, OptionNames, Programs};
+use crate::shell::expand::Arg;
 use crate::{Bytes, Decision, Secrets, wildcard};
 
 pub(crate) const SYNTAX: &str = "syntax";
@@ -140,6 +142,19 @@ impl Runs {
 }
 
 impl RuleSet {
+    /// Whether it is a wrapper, uses files, or is named by a rule that does more than allow.
+    pub(crate) fn may_object_to(&self, name: &[u8], args: &[&[u8]]) -> bool {
+        let (names, syntax) = self.programs.identify(name);
+        let args: Vec<_> = args.iter().map(|&arg| Arg::literal(arg)).collect();
+        let arguments = Arguments::parse(&args, syntax);
+        let call = arguments.call(names);
+        let objects = |(number, _): &(usize, usize)| self.rules.items[*number].decision != Decision::Allow;
+        self.programs.undash(name).is_some()
+            || self.rules.matches(call, |_| Lean::Wide).iter().any(objects)
+            || !self.files.matches(call, |_| Lean::Wide).is_empty()
+            || !self.wrappers.matches(call, |_| Lean::Wide).is_empty()
+    }
+
     pub(crate) fn exceptions_to(&self, rule: &str, agent: &str) -> impl Iterator<Item = &Exception> {
         self.exceptions.iter().filter(move |exception| exception.rule == rule && exception.agents.includes(agent))
     }

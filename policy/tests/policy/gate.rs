@@ -47,6 +47,16 @@ fn what_the_same_process_becomes_is_judged() {
 }
 
 #[test]
+fn the_gate_passes_over_only_what_no_rule_could_refuse() {
+    let rows = include_str!("../data/verdicts.jsonl").lines().map(serde_json::from_str::<serde_json::Value>);
+    let lines: Vec<_> = rows.map(|row| row.unwrap()["command"].as_str().unwrap().to_owned()).collect();
+    let simple = lines.iter().filter(|line| shlex::split(line).is_some_and(|words| !words.is_empty()));
+    assert!(simple.filter(|line| !Process::default().exec(&DEFAULT, line).findings.is_empty()).count() > 20);
+    assert!(!DEFAULT.bears_on(b"cc", &[b"-c", b"a.c"]));
+    assert!(agent("agents.default.unmatched = 'ask'").bears_on(b"cc", &[]));
+}
+
+#[test]
 fn a_dashed_program_is_its_subcommand() {
     let agent = agent("[[rules]]\nid = 'push'\ndecision = 'deny'\ncommands = ['git push']");
     Process::default().expect(&agent, "push", "git-push origin\ngit -c a=b push");

@@ -97,7 +97,9 @@ impl Process {
         let words = shlex::split(line).unwrap();
         let argv: Vec<&[u8]> = words.iter().map(|word| word.as_bytes()).collect();
         let place = Place { cwd: self.cwd.map_or(place().cwd, Path::new), ..place() };
-        agent.check_exec(&Exec { name: argv[0], args: &argv[1..], facts: self }, &place)
+        let verdict = agent.check_exec(&Exec { name: argv[0], args: &argv[1..], facts: self }, &place);
+        assert!(agent.bears_on(argv[0], &argv[1..]) || verdict.findings.is_empty(), "the gate passes over {line}");
+        verdict
     }
 
     #[track_caller]
