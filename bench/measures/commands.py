@@ -26,9 +26,10 @@ def warm_command(lab: Lab) -> Iterator[Row]:
 
 def open_connection(lab: Lab) -> Iterator[Row]:
     source = (REPOSITORY / "bench/probes/connection.py").read_text()
-    ours, bare = json.loads(lab.call("python3", "-c", source, lab.socket, "500"))
+    ours, bare, least = json.loads(lab.call("python3", "-c", source, lab.socket, lab.top / "floor", "1000"))
     row = compared("A command over an open connection", ours, "bash", bare, 1.4)
     yield charted(row, {"Palisade, open connection": ours})
+    yield at_the_floor(least, bare)
 
 
 def audit_share(lab: Lab, records: float) -> Row:

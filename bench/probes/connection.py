@@ -1,16 +1,18 @@
-"""`connection.py SOCKET COUNT` runs `true` over one connection and with a bare bash, in turns.
+"""`connection.py SOCKET FLOOR COUNT` runs `true` over one connection, with a bare bash and at the floor, in turns.
 
-It prints a JSON list: the seconds of each run over the connection, and those of each bare one.
+It prints a JSON list with the seconds of each run, for each of the three.
 """
 
 import json
 import os
 import socket
+import subprocess
 import sys
 import time
 from collections.abc import Callable
 
 TURN = 10
+ENV = dict(os.environ)
 
 
 def turn(run: Callable[[], None]) -> list[float]:
@@ -22,29 +24,38 @@ def turn(run: Callable[[], None]) -> list[float]:
     return times[1:]
 
 
-def compare(path: str, count: int) -> tuple[list[float], list[float]]:
-    env = dict(os.environ)
-    request = json.dumps({"v": 1, "op": "run", "workdir": os.getcwd(), "script": "true", "env": env}).encode() + b"\n"
-    with socket.socket(socket.AF_UNIX) as daemon, daemon.makefile("rb") as answers:
-        daemon.connect(path)
+def over(daemon: socket.socket) -> Callable[[], None]:
+    request = json.dumps({"v": 1, "op": "run", "workdir": os.getcwd(), "script": "true", "env": ENV}).encode() + b"\n"
+    answers = daemon.makefile("rb")
 
-        def jailed() -> None:
-            daemon.sendall(request)
-            while (answer := json.loads(answers.readline()))["type"] not in ("result", "error"):
-                pass
-            if answer.get("exit_code") != 0:
-                sys.exit(f"the daemon answered {answer}")
+    def run() -> None:
+        daemon.sendall(request)
+        while (answer := json.loads(answers.readline()))["type"] not in ("result", "error"):
+            pass
+        if answer.get("exit_code") != 0:
+            sys.exit(f"the daemon answered {answer}")
 
-        def bare() -> None:
-            if os.waitpid(os.posix_spawn("/bin/bash", ["bash", "-c", "true"], env), 0)[1] != 0:
-                sys.exit("bash failed")
+    return run
 
-        ours, theirs = [], []
-        for _ in range(count // TURN):
-            ours += turn(jailed)
-            theirs += turn(bare)
-    return ours, theirs
+
+def bare() -> None:
+    if os.waitpid(os.posix_spawn("/bin/bash", ["bash", "-c", "true"], ENV), 0)[1] != 0:
+        sys.exit("bash failed")
+
+
+def compare(path: str, floor: str, count: int) -> list[list[float]]:
+    daemon, (near, far) = socket.socket(socket.AF_UNIX), socket.socketpair()
+    daemon.connect(path)
+    # It ends when this process does.
+    subprocess.Popen([floor], stdin=far.fileno())
+    far.close()
+    sides = [over(daemon), bare, over(near)]
+    samples: list[list[float]] = [[] for _ in sides]
+    for _ in range(count // TURN):
+        for times, side in zip(samples, sides, strict=True):
+            times += turn(side)
+    return samples
 
 
 if __name__ == "__main__":
-    print(json.dumps(compare(sys.argv[1], int(sys.argv[2]))))
+    print(json.dumps(compare(sys.argv[1], sys.argv[2], int(sys.argv[3]))))
