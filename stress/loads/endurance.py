@@ -17,9 +17,11 @@ LANES: Sequence[dict[str, object]] = ({}, {}, {"session": "named"}, {"session": 
 # Commands on one connection.
 BATCH = 25
 # Each has a cap of its own: the audit log, the history for `undo`, and the output of jobs.
-LOGS = ("audit", "changes", "jobs")
+# The ledger has none, and gains a line whenever the host saves a secret.
+LOGS = ("audit", "changes", "jobs", "ledger.jsonl")
+STAGES = 4
 # What the allocator, and the layout of a directory, may add without a leak.
-SLACK = {"KiB of memory": 2048, "KiB of disk": 256}
+SLACK = {"KiB of memory": 2048, "KiB of disk": 64}
 
 
 def command(number: int) -> tuple[str, str, int, dict[str, object]]:
@@ -99,12 +101,14 @@ def load(lab: Lab, size: Size) -> Iterator[str]:
         warming = max(size.commands // 20, 100)
         run_commands(lab, range(warming))
         sessions = [session["id"] for session in ask(lab, "status")["sessions"]]
-        before, started = at_rest(lab, daemon.pid), time.monotonic()
-        run_commands(lab, range(warming, warming + size.commands))
-        seconds, after = time.monotonic() - started, at_rest(lab, daemon.pid)
-
+        stages, started, each = [at_rest(lab, daemon.pid)], time.monotonic(), size.commands // STAGES
+        for first in range(warming, warming + size.commands, each):
+            run_commands(lab, range(first, first + each))
+            stages.append(at_rest(lab, daemon.pid))
+        seconds, before, after = time.monotonic() - started, stages[0], stages[-1]
         yield f"{size.commands:,} commands in {seconds:.0f} s, after {warming:,} to warm up"
-        yield ", ".join(f"{before[name]:,} → {after[name]:,} {name}" for name in before)
+        for name in before:
+            yield f"{name}, every {each:,}: {' → '.join(f'{stage[name]:,}' for stage in stages)}"
         logs = [f"{log} {sum(map(disk, (lab.top / 'state').rglob(log))):,} KiB" for log in LOGS]
         yield f"the logs take: {', '.join(logs)}"
         grown = [name for name in before if after[name] > before[name] + SLACK.get(name, 0)]

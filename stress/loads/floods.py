@@ -4,8 +4,10 @@ import contextlib
 import fcntl
 import statistics
 import termios
+import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 
 from compat.suite.isolation import User
@@ -17,6 +19,7 @@ from .wire import Wire, ask, run, wires
 
 CONNECTIONS = 1024
 COMMANDS = 16
+BULK_SENDERS = 4
 PROBES = 10
 # No target for speed: a user who is starved waits for minutes.
 STARVED_SECONDS = 20
@@ -39,6 +42,27 @@ def connections(lab: Lab, _: Size) -> Iterator[str]:
         yield f"{CONNECTIONS} connections with 3,000 requests each"
         is_unread = any(any(fcntl.ioctl(wire.socket, termios.TIOCOUTQ, bytes(4))) for wire in all_wires)
         expect(is_unread, "the flood to outlast the other user's commands")
+
+
+@contextlib.contextmanager
+def bulk(lab: Lab, _: Size) -> Iterator[str]:
+    def send(objects: int, code: str) -> None:
+        request = b'{"v":1,"op":"call","workdir":"/","tool":"none","arguments":{"a":[%s0]}}\n' % (b'{"":0},' * objects)
+        while not is_over.is_set():
+            with Wire(lab) as wire:
+                wire.socket.sendall(request)
+                expect(wire.answer().get("code") == code, f"the error {code}")
+
+    is_over = threading.Event()
+    with ThreadPoolExecutor(2 * BULK_SENDERS) as pool:
+        kinds = [(19_000, "unknown-tool"), (2_000_000, "too-large")] * BULK_SENDERS
+        senders = [pool.submit(send, *kind) for kind in kinds]
+        try:
+            yield f"{len(kinds)} clients that send objects by the thousand and by the million"
+        finally:
+            is_over.set()
+    for sender in senders:
+        sender.result()
 
 
 @contextlib.contextmanager
@@ -94,7 +118,7 @@ def load(lab: Lab, size: Size) -> Iterator[str]:
     lab.top.chmod(0o755)
     with root.daemon():
         yield f"with no flood, the other user's commands took: {serve(other)}"
-    floods: list[Flood] = [connections, refusals, sessions]
+    floods: list[Flood] = [connections, bulk, refusals, sessions]
     for flood in floods:
         with root.daemon(), flood(lab, size) as what:
             yield f"beside {what}: {serve(other)}"
