@@ -10,6 +10,7 @@ pub mod server;
 pub mod supervisor;
 
 mod changes;
+mod files;
 mod gate;
 mod guard;
 mod incidents;

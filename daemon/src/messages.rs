@@ -136,7 +136,10 @@ pub enum Order {
         call: Box<Call>,
     },
     /// Asks a catalogue server's session for its tools.
-    Tools(Box<Target>),
+    Tools {
+        target: Box<Target>,
+        revision: String,
+    },
     ListJobs,
     EndJob(String),
     JobOutput(String),

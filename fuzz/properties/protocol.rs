@@ -68,6 +68,8 @@ fn response(line: &[u8]) {
     let encoded = encode(&response).unwrap();
     assert_eq!(encoded.iter().position(|&byte| byte == b'\n'), Some(encoded.len() - 1), "a message is one line");
     assert_eq!(encode(&from_slice::<Response>(&encoded).unwrap()).unwrap(), encoded, "a response changes on its way");
+    let kind = &to_value(&response).unwrap()["type"];
+    assert_eq!(response.is_final(), !Response::INTERIM.iter().any(|interim| kind == interim));
     if let Response::Blocked(blocked) = response {
         assert_eq!(blocked.to_string().matches(char::is_control).count(), 2, "a refusal is three lines of plain text");
     }

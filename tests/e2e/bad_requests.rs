@@ -20,7 +20,8 @@ fn each_bad_request_gets_its_error_and_disturbs_no_running_command() {
     };
     for (line, code) in [
         ("nonsense".to_owned(), "bad-request"),
-        ("[".repeat(100_000), "bad-request"),
+        ("[".repeat(10_000), "bad-request"),
+        (run(json!({"argv": vec![json!({"": 0}); 30_000]})), "too-large"),
         ("x".repeat(17 << 20), "too-large"),
         (r#"{"v":1,"op":"format"}"#.to_owned(), "bad-request"),
         (r#"{"v":1,"op":"detach","count":0}"#.to_owned(), "bad-request"),

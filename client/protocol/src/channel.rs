@@ -68,8 +68,12 @@ impl Inbox {
             if newline.is_none() {
                 return Ok(None);
             }
-            let rest = self.bytes.split_off(self.scanned + 1);
-            let line = std::mem::replace(&mut self.bytes, rest);
+            // The blank lines after it go too. One by one, each would copy all that follows it.
+            let blanks = self.bytes[self.scanned..].iter().take_while(|byte| byte.is_ascii_whitespace()).enumerate();
+            let last_newline = blanks.filter(|(_, byte)| **byte == b'\n').last().map_or(0, |(at, _)| at);
+            let rest = self.bytes.split_off(self.scanned + last_newline + 1);
+            let mut line = std::mem::replace(&mut self.bytes, rest);
+            line.truncate(self.scanned + 1);
             self.scanned = 0;
             if !line.trim_ascii().is_empty() {
                 return Ok(Some(line));

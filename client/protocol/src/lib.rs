@@ -3,10 +3,12 @@
 #![forbid(unsafe_code)]
 
 mod access;
+mod bulk;
 mod bytes;
 mod changes;
 mod channel;
 mod explain;
+mod failure;
 mod operation;
 mod request;
 mod response;
@@ -18,9 +20,10 @@ pub use bytes::Bytes;
 pub use changes::{Author, Change, ChangeKind, Changed, ChangesQuery, Entry, MovedRef, Patch, Skipped, Undo, Undone};
 pub use channel::{Channel, Inbox, encode, send_some};
 pub use explain::{Explain, Explanation, PathReport};
+pub use failure::{ErrorCode, Failure};
 pub use operation::{Approval, AuditPage, AuditQuery, AuditVerdict, Question, RefusedHost};
 pub use request::{Request, Run, Size, Stream, Target};
-pub use response::{Blocked, Decision, ErrorCode, Failure, Job, Outcome, Output, Response, SessionInfo, Status};
+pub use response::{Blocked, Decision, Job, Outcome, Output, Response, SessionInfo, Status};
 
 pub use text::one_line;
 pub use tools::{Call, Invocation, Login, Registration, Reply, ToolList, ToolQuery, ToolResult};

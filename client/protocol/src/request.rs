@@ -147,9 +147,10 @@ impl Request {
     /// Reads one line from a client. The version is judged first, because it decides the rest.
     pub fn parse(line: &[u8]) -> Result<Self, Failure> {
         let malformed = |error: serde_json::Error| {
-            Failure::new(ErrorCode::BadRequest, format!("malformed request: {error}; see docs/protocol.md"))
+            Failure::bad_request(format!("malformed request: {error}; see docs/protocol.md"))
         };
         let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+        crate::bulk::ensure_modest(line)?;
         let mut fields: serde_json::Map<String, serde_json::Value> = serde_json::from_slice(line).map_err(malformed)?;
         if fields.remove("v") != Some(VERSION.into()) {
             let message = format!(r#"this daemon speaks protocol {VERSION}: send "v": {VERSION}, or upgrade it"#);

@@ -6,7 +6,7 @@ use std::path::Path;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
-use crate::{Approval, AuditPage, AuditVerdict, Bytes, Clearance, Explanation, RefusedHost};
+use crate::{Approval, AuditPage, AuditVerdict, Bytes, Clearance, Explanation, Failure, RefusedHost};
 use crate::{Invocation, Login, ToolList, ToolResult};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -66,6 +66,9 @@ pub enum Response {
 }
 
 impl Response {
+    /// The `type` of each answer that is not [final](Self::is_final).
+    pub const INTERIM: [&str; 5] = ["notice", "progress", "blocked", "entry", "patch"];
+
     /// Whether this is the last answer to its request.
     pub fn is_final(&self) -> bool {
         !matches!(
@@ -239,44 +242,3 @@ pub struct SessionInfo {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub jobs: Option<Vec<Job>>,
 }
-
-/// A request that Palisade could not carry out.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Failure {
-    pub code: ErrorCode,
-    pub message: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum ErrorCode {
-    BadRequest,
-    Version,
-    TooLarge,
-    /// The caller may not do this: the workdir, agent or profile is not theirs to use.
-    Forbidden,
-    /// The agent has no tool of that name.
-    UnknownTool,
-    /// A per-user cap is reached.
-    Busy,
-    /// Nothing ran. Connect again and repeat the request.
-    Retry,
-    /// An undo would overwrite later changes.
-    Conflict,
-    /// The jail could not be built, or it broke.
-    Jail,
-}
-
-impl Failure {
-    pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
-        Self { code, message: message.into() }
-    }
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Failure {}

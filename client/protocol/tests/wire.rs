@@ -53,3 +53,14 @@ fn a_request_is_judged_by_version_then_by_its_fields() {
     let misspelt = r#"{"v":1,"op":"run","workdir":"/w","script":"ls","profil":"read-only"}"#;
     assert_eq!(code(misspelt), Some(ErrorCode::BadRequest));
 }
+
+#[test]
+fn a_request_of_too_many_parts_is_refused_and_what_a_string_holds_does_not_count() {
+    let code = |piece: &str, count| {
+        let line = format!(r#"{{"v":1,"op":"status","x":[{}0]}}"#, piece.repeat(count));
+        Request::parse(line.as_bytes()).err().map(|failure| failure.code)
+    };
+    assert_eq!([code(r#""a","#, 240_000), code("{},", 19_000)], [None, None]);
+    assert_eq!([code("0,", 250_000), code("{},", 20_000), code(r#""\\",[],"#, 20_000)], [Some(ErrorCode::TooLarge); 3]);
+    assert_eq!(code(&format!(r#""{}","#, r#"\"{[,"#.repeat(300_000)), 1), None);
+}

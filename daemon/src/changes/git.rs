@@ -76,7 +76,7 @@ fn hash_staged(index: &[u8], length: usize) -> Option<Hash> {
 pub fn moved_refs(store: &Store, tree: &Tree, deltas: &[Delta]) -> Result<Vec<MovedRef>> {
     let (mut refs, mut logged) = ([BTreeMap::new(), BTreeMap::new()], [BTreeMap::new(), BTreeMap::new()]);
     let name = |path: &Path| {
-        let path = super::summary::shown(tree, path);
+        let path = tree.shown(path);
         path.strip_prefix(".git/").unwrap_or(&path).to_owned()
     };
     for Delta { path, before, after, .. } in deltas {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use palisade_protocol::{Author, ErrorCode, Failure};
+use palisade_protocol::{Author, Failure};
 
 use super::slots::Header;
 use super::state::{Hash, State};
@@ -103,7 +103,7 @@ impl Store {
             (None, Some(id)) => format!("{id:.64} changed nothing in this workdir, or is no longer kept"),
             (None, None) => "no command has changed this workdir, or all are undone".into(),
         };
-        bail!(Failure::new(ErrorCode::BadRequest, format!("{why}; `palisade changes` lists the ids")))
+        bail!(Failure::bad_request(format!("{why}; `palisade changes` lists the ids")))
     }
 
     /// The undo of `id` that was cut short, if there is one.

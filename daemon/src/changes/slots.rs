@@ -91,10 +91,11 @@ impl Trail {
     }
 
     pub fn ran<'a>(&self, argv: &[&[u8]], cwd: impl Fn() -> &'a Path) {
-        if argv.first().is_some_and(|program| UNSEEN.contains(&paths::name(paths::from_bytes(program)))) {
+        let program = paths::name(paths::from_bytes(argv.first().copied().unwrap_or_default()));
+        if UNSEEN.contains(&program) {
             let paths = argv[1..].iter().map(|word| paths::tidy(&cwd().join(paths::from_bytes(word))));
             // `ln -s x .` does not touch all that is in the directory.
-            paths.filter(|path| argv[0] != b"ln" || !path.is_dir()).for_each(|path| self.moved(&path));
+            paths.filter(|path| program != b"ln" || !path.is_dir()).for_each(|path| self.moved(&path));
         }
     }
 

@@ -21,10 +21,6 @@ pub struct Line {
     pub after: Option<State>,
 }
 
-pub fn shown(tree: &Tree, path: &Path) -> String {
-    path.strip_prefix(tree.workdir()).unwrap_or(path).to_string_lossy().into_owned()
-}
-
 /// Pairs renames, folds each git directory into one line, and leaves out the directories that came
 /// or went with their files. `deltas` are in the order of paths.
 pub fn fold(tree: &Tree, deltas: &[Delta]) -> Vec<Line> {
@@ -52,14 +48,14 @@ pub fn fold(tree: &Tree, deltas: &[Delta]) -> Vec<Line> {
         let gap = before.and_then(|state| state.gap).or(after.and_then(|state| state.gap)).filter(|_| !same_file);
         let not_covered = gap.map(Gap::reason).map(String::from);
         let line = |path, change, from, not_covered, before, after| Line {
-            change: Change { path: shown(tree, path), change, from, not_covered },
+            change: Change { path: tree.shown(path), change, from, not_covered },
             before,
             after,
         };
         if let Some(git) = git::directory_of(tree, path) {
             // A new pack that is not kept loses nothing.
             let not_covered = not_covered.filter(|_| before.is_some());
-            match lines.last_mut().filter(|last| last.change.path == shown(tree, git)) {
+            match lines.last_mut().filter(|last| last.change.path == tree.shown(git)) {
                 Some(last) => last.change.not_covered = last.change.not_covered.take().or(not_covered),
                 None => {
                     let change = if git == path { change } else { ChangeKind::Modified };
@@ -67,7 +63,7 @@ pub fn fold(tree: &Tree, deltas: &[Delta]) -> Vec<Line> {
                 }
             }
         } else if let Some(source) = sources.get(&**path) {
-            lines.push(line(path, ChangeKind::Renamed, Some(shown(tree, &source.path)), None, source.before, *after));
+            lines.push(line(path, ChangeKind::Renamed, Some(tree.shown(&source.path)), None, source.before, *after));
         } else {
             let has_files =
                 change != ChangeKind::Modified && deltas.get(at + 1).is_some_and(|next| next.path.starts_with(path));

@@ -9,7 +9,7 @@ use super::history::Delta;
 use super::plan::{self, Plan};
 use super::restore::{Restorer, temporary_name};
 use super::slots::{Header, Slot, Trail};
-use super::{Locked, Recorder, summary};
+use super::{Locked, Recorder};
 use crate::paths;
 
 const MAX_NAMED: usize = 50;
@@ -18,9 +18,9 @@ impl Recorder {
     pub fn undo(&self, new_id: &str, request: &Undo) -> Result<Undone> {
         if self.roots.is_empty() {
             let why = "this agent cannot write to the workdir; name one that can with --agent";
-            bail!(Failure::new(ErrorCode::Forbidden, why));
+            bail!(Failure::forbidden(why));
         } else if !self.is_recording() {
-            bail!(Failure::new(ErrorCode::Forbidden, "the policy turns undo off; remove its `undo.enabled`"));
+            bail!(Failure::forbidden("the policy turns undo off; remove its `undo.enabled`"));
         }
         let locked = &mut self.lock()?;
         self.sync(locked, true, &[], &mut |_, _| {})?;
@@ -45,19 +45,17 @@ impl Recorder {
         let header = Header { id: id.clone(), by: Author::Undo, agent: self.agent.clone(), command };
         locked.store().atomically(|| locked.store().start_undo(&header, only.is_empty().then_some(&target.id)))?;
         let trail = self.open_trail(locked, &id, Author::Undo, &header.command, &mut |_, _| {})?;
-        self.guard.enter(&mut |_| {})?;
+        let presence = self.guard.enter(&mut |_| {})?;
         let applied = Restorer { recorder: self, store: locked.store(), trail: &trail }.apply(&mut plan);
         let refused = self.guard.review();
-        self.guard.leave_foreground();
-        self.guard.leave();
+        drop(presence);
         let changes = self.settle(locked, &trail, Trail::close);
         let again =
             || format!("the undo is not finished, and nothing is lost. Run `palisade undo {}` again", target.id);
         let changes = applied.and(changes).with_context(again)?;
         locked.store().atomically(|| locked.store().finish_undo(&id)).with_context(again)?;
 
-        let skipped =
-            plan.skipped.into_iter().map(|(path, reason)| Skipped { path: summary::shown(&self.tree, &path), reason });
+        let skipped = plan.skipped.into_iter().map(|(path, reason)| Skipped { path: self.tree.shown(&path), reason });
         let refused = refused?.into_iter().map(|finding| Skipped { path: finding.subject, reason: finding.reason });
         let skipped = refused.chain(skipped).take(MAX_NAMED * 2).collect();
         Ok(Undone { id, undoes: target.id, command: target.command, changes, skipped })
@@ -72,7 +70,7 @@ impl Recorder {
         let mut deltas = plan::reverted(store, &self.tree, target, only)?;
         if deltas.is_empty() && !only.is_empty() {
             let why = format!("{target} changed none of those paths; `palisade changes` lists the ones that it did");
-            bail!(Failure::new(ErrorCode::BadRequest, why));
+            bail!(Failure::bad_request(why));
         }
         let half_done = store.changes(id)?;
         let is_leftover = |delta: &&Delta| delta.path.ends_with(temporary_name(id));
@@ -81,7 +79,7 @@ impl Recorder {
     }
 
     fn conflict(&self, id: &str, plan: &Plan) -> Failure {
-        let name = |path: &PathBuf| format!("\n{}", palisade_protocol::one_line(&summary::shown(&self.tree, path)));
+        let name = |path: &PathBuf| format!("\n{}", palisade_protocol::one_line(&self.tree.shown(path)));
         let mut names: String = plan.conflicts.iter().take(MAX_NAMED).map(name).collect();
         if plan.conflicts.len() > MAX_NAMED {
             names += &format!("\nand {} more", plan.conflicts.len() - MAX_NAMED);

@@ -16,6 +16,7 @@ mod host_files;
 mod ledger;
 mod outside;
 mod personal;
+mod presence;
 mod recording;
 pub mod repository;
 mod rulings;
@@ -39,30 +40,27 @@ use palisade_policy::tools::Owner;
 use palisade_policy::{Agent, Finding};
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::fs::OFlags;
-use rustix::io::Errno;
 
 use crate::jail::Jail;
 use crate::jail::mounts::open_exactly;
 use crate::jail::plan::Share;
 use covers::Covers;
-use git::Git;
 pub use git_view::CLEAN_FILTER;
 use host_files::HostFiles;
 pub use personal::git_settings;
+pub use presence::Presence;
 pub use recording::Standing;
+pub use rulings::Ruling;
 use secrets::Secrets;
 use site::Site;
 use state::State;
 use survey::Survey;
 use tree::Root;
-pub use tree::{Tree, read_exactly, read_trusted};
+pub use tree::Tree;
 use watch::Watch;
 
 /// How long after the gate lets a write through it may still be taking effect.
 const WRITE_LATENCY: Duration = Duration::from_secs(1);
-/// With these, git overwrites each file whose recorded times differ, without comparing contents.
-const FORCING: &[&[u8]] =
-    &[b"--hard", b"--force", b"-f", b"--abort", b"--skip", b"--discard-changes", b"--merge", b"--keep"];
 
 pub struct Setup<'a> {
     pub agent: &'a Agent,
@@ -82,16 +80,6 @@ pub struct Listing {
     /// Each secret, and why it is one.
     pub hidden: Vec<(PathBuf, String)>,
     pub protected: Vec<PathBuf>,
-}
-
-/// An answer to a system call that waits at the gate.
-pub enum Ruling {
-    Proceed,
-    /// It has been carried out already.
-    Done,
-    /// With an error that is none of the policy's doing.
-    Fail(Errno),
-    Refuse(Errno, Finding),
 }
 
 pub struct Guard {
@@ -162,18 +150,6 @@ impl Guard {
         Ok(guard)
     }
 
-    /// Call before a command starts. `progress` is told how many files a long walk has seen.
-    pub fn enter(&self, progress: &mut dyn FnMut(u64)) -> Result<()> {
-        self.with(|inner| {
-            self.wake(&mut inner.state)?;
-            inner.state.catch_up(progress)?;
-            inner.state.settle_git()?;
-            inner.present += 1;
-            inner.foreground += 1;
-            Ok(())
-        })
-    }
-
     /// Call when a command has its result. Returns what was refused or set aside.
     pub fn review(&self) -> Result<Vec<Finding>> {
         self.with(|inner| {
@@ -183,20 +159,6 @@ impl Guard {
             state.site.absent.clear();
             Ok(std::mem::take(&mut state.site.reports))
         })
-    }
-
-    /// Call after [`Self::review`], when a command has ended, whether or not it left a job.
-    pub fn leave_foreground(&self) {
-        let mut inner = self.lock();
-        inner.foreground -= 1;
-        if inner.foreground == 0 {
-            inner.state.secrets.drop_claims(Duration::ZERO);
-        }
-    }
-
-    /// Call after a last [`Self::review`], when none of a command's processes is left.
-    pub fn leave(&self) {
-        self.lock().present -= 1;
     }
 
     /// Call when the jail is dead, to deal with whatever it left last.
@@ -239,51 +201,6 @@ impl Guard {
             let protected = state.host_files.frozen.iter().chain(state.host_files.configs.below(Path::new("/")));
             Ok(Listing { hidden: hidden.collect(), protected: protected.cloned().collect() })
         })
-    }
-
-    /// A process is at the gate.
-    pub fn stir(&self) {
-        if self.is_a_servers {
-            self.lock().stirred_at = Some(Instant::now());
-        }
-    }
-
-    /// A process is about to open `path` for writing.
-    pub fn on_write(&self, path: &Path) -> Result<Ruling> {
-        self.writing(&[path], |state| state.before_write(path))
-    }
-
-    pub fn on_rename(&self, from: &Path, to: &Path) -> Result<Ruling> {
-        self.writing(&[from, to], |state| state.before_rename(from, to))
-    }
-
-    /// Git is about to start, perhaps after a checkout in the same command.
-    pub fn before_git(&self, argv: &[&[u8]]) -> Result<()> {
-        self.with(|Inner { state, .. }| {
-            state.take_events(&mut |_| {})?;
-            // While git tracks nothing that is guarded, a new index can wait for the command's end.
-            if state.site.needs_survey || state.survey.tracks_anything() || !state.site.absent.is_empty() {
-                state.settle_git()?;
-            }
-            if argv.iter().any(|word| FORCING.contains(word)) {
-                state.survey.filtered_tops().for_each(|top| Git { jail: &state.site.covers.jail, top }.refresh());
-            }
-            Ok(())
-        })
-    }
-
-    fn writing(&self, paths: &[&Path], decide: impl FnOnce(&mut State) -> Result<Ruling>) -> Result<Ruling> {
-        let is_guarded = paths.iter().any(|path| self.roots.iter().any(|root| path.starts_with(root)));
-        let ruling = if is_guarded { self.with(|inner| decide(&mut inner.state))? } else { Ruling::Proceed };
-        // Every shell opens these two.
-        if matches!(ruling, Ruling::Proceed) && paths[0] != "/dev/null" && paths[0] != "/dev/tty" {
-            let mut inner = self.lock();
-            inner.written_at = Some(Instant::now());
-            if inner.state.secrets.has_claims() {
-                self.claimed.notify_one();
-            }
-        }
-        Ok(ruling)
     }
 
     /// A guard that fails ends the jail, and fails from then on.

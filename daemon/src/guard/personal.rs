@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use palisade_policy::git_config::{self, Entry, MAX_BYTES};
 
 use super::git_view::Personal;
-use super::tree::read_trusted;
+use crate::files::read_trusted;
 use crate::jail::DEFAULT_PATH;
 use crate::paths;
 use crate::wait::readable;

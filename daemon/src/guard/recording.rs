@@ -141,7 +141,7 @@ impl Guard {
     }
 
     /// Lets an undo put something at `path`, unless the jail could not, and judges it as the jail's
-    /// work before anything else happens. Call between [`Self::enter`] and [`Self::leave`].
+    /// work before anything else happens. Call after [`Self::enter`].
     pub fn admit<T>(&self, path: &Path, is_directory: bool, put: impl FnOnce() -> T) -> Result<Option<T>> {
         self.with(|Inner { state, .. }| {
             state.take_events(&mut |_| {})?;

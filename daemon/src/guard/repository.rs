@@ -4,7 +4,8 @@ use std::path::{Component, Path, PathBuf};
 
 use palisade_policy::git_config::{self, Entry, HostPath, MAX_BYTES};
 
-use super::tree::{Tree, read_trusted};
+use super::tree::Tree;
+use crate::files::read_trusted;
 use crate::paths::{self, tidy};
 
 /// Git follows includes this deep, and this many files are more than any real config has.

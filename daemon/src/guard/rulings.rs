@@ -1,17 +1,80 @@
-//! The guard's answers to the writes and renames that wait at the gate.
+//! The guard's answers to the writes, renames and runs of git that wait at the gate.
 
 use std::path::Path;
+use std::time::Instant;
 
 use anyhow::Result;
 use palisade_policy::Finding;
 use rustix::io::Errno;
 
+use super::git::Git;
 use super::state::State;
-use super::{Ruling, findings, repository};
+use super::{Guard, Inner, findings, repository};
 use crate::paths;
 
+/// With these, git overwrites each file whose recorded times differ, without comparing contents.
+const FORCING: &[&[u8]] =
+    &[b"--hard", b"--force", b"-f", b"--abort", b"--skip", b"--discard-changes", b"--merge", b"--keep"];
+
+/// An answer to a system call that waits at the gate.
+pub enum Ruling {
+    Proceed,
+    /// It has been carried out already.
+    Done,
+    /// With an error that is none of the policy's doing.
+    Fail(Errno),
+    Refuse(Errno, Finding),
+}
+
+impl Guard {
+    /// A process is at the gate.
+    pub fn stir(&self) {
+        if self.is_a_servers {
+            self.lock().stirred_at = Some(Instant::now());
+        }
+    }
+
+    /// A process is about to open `path` for writing.
+    pub fn on_write(&self, path: &Path) -> Result<Ruling> {
+        self.writing(&[path], |state| state.before_write(path))
+    }
+
+    pub fn on_rename(&self, from: &Path, to: &Path) -> Result<Ruling> {
+        self.writing(&[from, to], |state| state.before_rename(from, to))
+    }
+
+    /// Git is about to start, perhaps after a checkout in the same command.
+    pub fn before_git(&self, argv: &[&[u8]]) -> Result<()> {
+        self.with(|Inner { state, .. }| {
+            state.take_events(&mut |_| {})?;
+            // While git tracks nothing that is guarded, a new index can wait for the command's end.
+            if state.site.needs_survey || state.survey.tracks_anything() || !state.site.absent.is_empty() {
+                state.settle_git()?;
+            }
+            if argv.iter().any(|word| FORCING.contains(word)) {
+                state.survey.filtered_tops().for_each(|top| Git { jail: &state.site.covers.jail, top }.refresh());
+            }
+            Ok(())
+        })
+    }
+
+    fn writing(&self, paths: &[&Path], decide: impl FnOnce(&mut State) -> Result<Ruling>) -> Result<Ruling> {
+        let is_guarded = paths.iter().any(|path| self.is_guarding(path));
+        let ruling = if is_guarded { self.with(|inner| decide(&mut inner.state))? } else { Ruling::Proceed };
+        // Every shell opens these two.
+        if matches!(ruling, Ruling::Proceed) && paths[0] != "/dev/null" && paths[0] != "/dev/tty" {
+            let mut inner = self.lock();
+            inner.written_at = Some(Instant::now());
+            if inner.state.secrets.has_claims() {
+                self.claimed.notify_one();
+            }
+        }
+        Ok(ruling)
+    }
+}
+
 impl State {
-    pub fn before_write(&mut self, path: &Path) -> Result<Ruling> {
+    fn before_write(&mut self, path: &Path) -> Result<Ruling> {
         let has_secret_name =
             self.site.tree().relative(path).is_some_and(|relative| self.secrets.has_secret_name(relative));
         if has_secret_name || self.obstacle(path).is_some() {
@@ -30,7 +93,7 @@ impl State {
         Ok(Ruling::Proceed)
     }
 
-    pub fn before_rename(&mut self, from: &Path, to: &Path) -> Result<Ruling> {
+    fn before_rename(&mut self, from: &Path, to: &Path) -> Result<Ruling> {
         let is_config = matches!(paths::name(to), b"config" | b"config.worktree")
             && from.as_os_str() == to.with_added_extension("lock");
         if is_config

@@ -66,9 +66,8 @@ impl Site {
         self.is_suspect && self.tree().access(path) == Access::Write
     }
 
-    /// `path` as a message names it.
     pub fn shown(&self, path: &Path) -> String {
-        path.strip_prefix(self.tree().workdir()).unwrap_or(path).display().to_string()
+        self.tree().shown(path)
     }
 
     pub fn report(&mut self, finding: Finding) {

@@ -2,14 +2,13 @@
 //!
 //! Paths are absolute, but each is opened from its root's descriptor and never through a symlink.
 
-use std::fs::File;
-use std::io::Read;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, AtFlags, Dir, FileType, OFlags, Statx, StatxFlags};
 use rustix::io::{Errno, Result};
 
+use crate::files::read_regular;
 use crate::jail::mounts::open_exactly;
 use crate::jail::plan::{Access, Share};
 use crate::paths;
@@ -37,6 +36,11 @@ impl Tree {
     /// `path` from the top of its root, if it has one.
     pub fn relative<'a>(&self, path: &'a Path) -> Option<&'a Path> {
         self.locate(path).ok().map(|(_, relative)| relative)
+    }
+
+    /// `path` as a message names it.
+    pub fn shown(&self, path: &Path) -> String {
+        path.strip_prefix(self.workdir()).unwrap_or(path).display().to_string()
     }
 
     pub fn contains(&self, path: &Path) -> bool {
@@ -104,26 +108,6 @@ impl Tree {
     fn locate<'a>(&self, path: &'a Path) -> Result<(&Root, &'a Path)> {
         self.roots.iter().find_map(|root| Some((root, path.strip_prefix(&root.share.path).ok()?))).ok_or(Errno::NOENT)
     }
-}
-
-/// Reads a file of the host's that no agent can write, following links.
-pub fn read_trusted(path: &Path, limit: usize) -> Option<Vec<u8>> {
-    read_regular(fs::open(path, OFlags::PATH | OFlags::CLOEXEC, fs::Mode::empty()).ok()?, limit)
-}
-
-/// Reads a file that an agent can replace, following no link.
-pub fn read_exactly(path: &Path, limit: usize) -> Option<Vec<u8>> {
-    read_regular(open_exactly(fs::CWD, path, OFlags::PATH).ok()?, limit)
-}
-
-/// Opening anything else could block, or have effects.
-fn read_regular(handle: OwnedFd, limit: usize) -> Option<Vec<u8>> {
-    statx(&handle).ok().filter(|stat| kind(stat).is_file() && stat.stx_size <= limit as u64)?;
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let file = File::from(fs::open(paths::reopening(&handle), flags, fs::Mode::empty()).ok()?);
-    let mut contents = Vec::new();
-    file.take(limit as u64 + 1).read_to_end(&mut contents).ok().filter(|&length| length <= limit)?;
-    Some(contents)
 }
 
 pub fn statx(file: &OwnedFd) -> Result<Statx> {

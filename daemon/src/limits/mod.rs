@@ -103,6 +103,16 @@ pub struct Meter {
     active: (Mutex<usize>, Condvar),
 }
 
+/// Keeps the watchdog awake for a command or a job.
+#[must_use]
+pub struct Metered(Arc<Meter>);
+
+impl Drop for Metered {
+    fn drop(&mut self) {
+        *crate::lock(&self.0.active.0) -= 1;
+    }
+}
+
 impl Meter {
     /// `events` are the cgroup's files, as [`cgroup::Group::files`] orders them.
     pub fn start(
@@ -128,13 +138,10 @@ impl Meter {
         self.refused_forks.is_none().then_some(self.processes)
     }
 
-    pub fn enter(&self) {
+    pub fn enter(self: &Arc<Self>) -> Metered {
         *crate::lock(&self.active.0) += 1;
         self.active.1.notify_one();
-    }
-
-    pub fn leave(&self) {
-        *crate::lock(&self.active.0) -= 1;
+        Metered(Arc::clone(self))
     }
 
     /// Records an incident for each limit that was met since the last review.

@@ -7,7 +7,7 @@ use nix::unistd::{Uid, User};
 use palisade_audit::Who;
 use palisade_policy::tools::Owner;
 use palisade_policy::{Agent, Profile};
-use palisade_protocol::{ErrorCode, Failure, Target};
+use palisade_protocol::{Failure, Target};
 
 use super::Daemon;
 use crate::messages::{Caller, SessionKey, Terms};
@@ -31,7 +31,7 @@ impl Admitted {
     pub fn for_tool(self, owner: Option<Owner>) -> Result<Self, Failure> {
         let (ceiling, Self { agent, asked, .. }) = (self.agent.settings().tools.ceiling, &self);
         let Some(owner) = owner else { return Ok(self.narrowed(ceiling)) };
-        let profile = agent.own_profile(&owner, *asked).map_err(forbidden)?;
+        let profile = agent.own_profile(&owner, *asked).map_err(Failure::forbidden)?;
         let narrowed = (Ok(profile) != agent.own_profile(&owner, None)).then_some(profile);
         Ok(Self { key: SessionKey { owner: Some(owner), name: None, narrowed, ..self.key }, ..self })
     }
@@ -52,17 +52,17 @@ impl Daemon {
         }
         let name = target.agent.as_deref().unwrap_or("default");
         if target.session.as_ref().is_some_and(|name| name.is_empty() || name.len() > MAX_NAME_BYTES) {
-            return Err(bad_request(format!("a session's name must be 1 to {MAX_NAME_BYTES} bytes long")));
+            return Err(Failure::bad_request(format!("a session's name must be 1 to {MAX_NAME_BYTES} bytes long")));
         }
         if name.len() > MAX_NAME_BYTES || target.workdir.0.len() > MAX_PATH_BYTES {
-            return Err(bad_request("the agent's name or the workdir is too long"));
+            return Err(Failure::bad_request("the agent's name or the workdir is too long"));
         }
 
         let agent = self.agent_for(caller, name, target.workdir.as_path())?;
         let widest = agent.profile();
-        let asked = target.profile.as_deref().map(str::parse::<Profile>).transpose().map_err(bad_request)?;
+        let asked = target.profile.as_deref().map(str::parse::<Profile>).transpose().map_err(Failure::bad_request)?;
         if asked > Some(widest) {
-            return Err(forbidden(format!(
+            return Err(Failure::forbidden(format!(
                 "agent {name:?} has the profile {widest}, and a request can only narrow it; leave out --profile"
             )));
         }
@@ -86,7 +86,11 @@ impl Daemon {
     /// What the policy in force gives a session, unless it no longer allows it.
     pub(super) fn terms(&self, key: &SessionKey) -> Result<(Terms, Agent), Failure> {
         let agent = self.agent_for(&key.caller, &key.agent, key.workdir.as_path())?;
-        let agent = key.owner.as_ref().map_or(Ok(agent.clone()), |owner| agent.in_jail_of(owner)).map_err(forbidden)?;
+        let agent = key
+            .owner
+            .as_ref()
+            .map_or(Ok(agent.clone()), |owner| agent.in_jail_of(owner))
+            .map_err(Failure::forbidden)?;
         let policy = self.policy.borrow();
         let profile = key.narrowed.into_iter().fold(agent.profile(), Profile::min);
         let credentials = agent.settings().network_for(profile).credentials;
@@ -104,11 +108,11 @@ impl Daemon {
 
     /// The workdir is judged by its spelling. The supervisor refuses one with `..` or a symlink in it.
     fn agent_for(&self, caller: &Caller, name: &str, workdir: &Path) -> Result<Agent, Failure> {
-        let agent = self.policy.borrow().policy.agent(name).map_err(|error| forbidden(error.to_string()))?;
+        let agent = self.policy.borrow().policy.agent(name).map_err(|error| Failure::forbidden(error.to_string()))?;
         let settings = agent.settings();
         if !self.may_act_as(caller, &agent) {
             let user = self.user_name(caller.uid);
-            return Err(forbidden(format!(
+            return Err(Failure::forbidden(format!(
                 "{user} may not act as the agent {name:?}; use --agent, or ask the operator to add you to its `users`"
             )));
         }
@@ -119,7 +123,7 @@ impl Daemon {
             false => workdir.starts_with(allowed),
         };
         match &settings.workdirs {
-            Some(allowed) if !allowed.iter().any(|allowed| holds(allowed)) => Err(forbidden(format!(
+            Some(allowed) if !allowed.iter().any(|allowed| holds(allowed)) => Err(Failure::forbidden(format!(
                 "the agent {name:?} may not work in {workdir:?}; use a directory in its `workdirs`: {allowed:?}"
             ))),
             _ => Ok(agent),
@@ -155,12 +159,4 @@ impl Daemon {
     fn user(&self, uid: u32) -> Option<User> {
         self.users.borrow_mut().entry(uid).or_insert_with(|| User::from_uid(Uid::from_raw(uid)).ok().flatten()).clone()
     }
-}
-
-pub fn forbidden(message: impl Into<String>) -> Failure {
-    Failure::new(ErrorCode::Forbidden, message)
-}
-
-pub fn bad_request(message: impl Into<String>) -> Failure {
-    Failure::new(ErrorCode::BadRequest, message)
 }

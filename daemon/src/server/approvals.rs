@@ -14,7 +14,6 @@ use tokio::sync::oneshot;
 use tokio::time::sleep;
 
 use super::Daemon;
-use super::admission::{bad_request, forbidden};
 use super::records::whole_words;
 use super::wire::Wire;
 use crate::messages::{Answer, Caller};
@@ -101,15 +100,15 @@ impl Daemon {
         always: bool,
     ) -> Result<Response, Failure> {
         if !self.is_approver(caller) {
-            return Err(forbidden("only root and the policy's `approvers` can decide; ask one of them"));
+            return Err(Failure::forbidden("only root and the policy's `approvers` can decide; ask one of them"));
         }
         let by = self.user_name(caller.uid);
         let mut all = self.approvals.0.borrow_mut();
-        let pending = all
-            .get(id)
-            .ok_or_else(|| bad_request("no request with that id is waiting; `palisade approvals` lists them"))?;
+        let pending = all.get(id).ok_or_else(|| {
+            Failure::bad_request("no request with that id is waiting; `palisade approvals` lists them")
+        })?;
         if always {
-            self.write_exception(&pending.approval).map_err(|error| bad_request(format!("{error:#}")))?;
+            self.write_exception(&pending.approval).map_err(|error| Failure::bad_request(format!("{error:#}")))?;
             self.refresh_policy();
         }
         let (state, answer) = match (approve, always) {

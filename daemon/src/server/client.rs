@@ -11,6 +11,7 @@ use palisade_protocol::{ErrorCode, Failure, MAX_LINE_BYTES, Request, Response};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::answer::Answer;
 use super::quota::{Cap, Quota, Quotas};
 use super::wire::Wire;
 use crate::messages::Caller;
@@ -66,9 +67,7 @@ impl Client {
                 ErrorKind::FileTooLarge => {
                     Err(Failure::new(ErrorCode::TooLarge, format!("{error}; put the data in a file")))
                 }
-                ErrorKind::InvalidData | ErrorKind::TimedOut => {
-                    Err(Failure::new(ErrorCode::BadRequest, error.to_string()))
-                }
+                ErrorKind::InvalidData | ErrorKind::TimedOut => Err(Failure::bad_request(error.to_string())),
                 _ => Ok(None),
             },
         }
@@ -102,11 +101,15 @@ impl Client {
     }
 
     pub fn take_fds(&mut self, count: usize) -> Result<Vec<OwnedFd>, Failure> {
-        self.wire.inbox.take_fds(count).map_err(|error| Failure::new(ErrorCode::BadRequest, error.to_string()))
+        self.wire.inbox.take_fds(count).map_err(|error| Failure::bad_request(error.to_string()))
     }
 
-    pub async fn answer(&mut self, response: &Response) -> io::Result<()> {
-        self.held.take_if(|_| response.is_final());
-        timeout(PATIENCE, self.wire.send(response, &[])).await?
+    pub async fn answer(&mut self, response: Response) -> io::Result<()> {
+        self.pass_on(&response.try_into().map_err(io::Error::other)?).await
+    }
+
+    pub async fn pass_on(&mut self, answer: &Answer) -> io::Result<()> {
+        self.held.take_if(|_| answer.is_final);
+        timeout(PATIENCE, self.wire.send_line(&answer.line, &[])).await?
     }
 }

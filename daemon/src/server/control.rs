@@ -8,7 +8,6 @@ use rustix::process::geteuid;
 use tokio::task::JoinSet;
 
 use super::Daemon;
-use super::admission::{bad_request, forbidden};
 use super::session::Session;
 use crate::messages::{Caller, Order};
 
@@ -60,7 +59,7 @@ impl Daemon {
 
     pub(super) async fn stop_for(&self, caller: &Caller) -> Result<Response, Failure> {
         if !caller.is_owner() {
-            return Err(forbidden("only root can stop the system daemon"));
+            return Err(Failure::forbidden("only root can stop the system daemon"));
         }
         self.stop().await;
         Ok(Response::Ok)
@@ -69,7 +68,9 @@ impl Daemon {
     async fn session_of(&self, caller: &Caller, job: &str) -> Result<Rc<Session>, Failure> {
         let mut all = self.with_jobs(caller).await.into_iter();
         let found = all.find_map(|(session, jobs)| jobs.iter().any(|listed| listed.id == job).then_some(session));
-        found.ok_or_else(|| bad_request("you have no session or job with that id; `palisade sessions` lists them"))
+        found.ok_or_else(|| {
+            Failure::bad_request("you have no session or job with that id; `palisade sessions` lists them")
+        })
     }
 
     /// Asks all at once, so that many that are stuck cost no more time than one.

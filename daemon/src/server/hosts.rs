@@ -9,10 +9,10 @@ use palisade_policy::tools::{Route, wire_name};
 use palisade_protocol::{ErrorCode, Failure, Invocation, Registration, Reply, Request, Response, encode};
 use rustix::process::geteuid;
 use serde_json::{Map, Value};
+use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{mpsc, oneshot};
 
 use super::Daemon;
-use super::admission::{bad_request, forbidden};
 use super::connection::Connection;
 use super::wire::Wire;
 
@@ -44,6 +44,14 @@ impl Hosts {
     }
 }
 
+fn failed(why: &str) -> Reply {
+    Reply { error: Some(why.into()), ..Reply::default() }
+}
+
+fn too_busy() -> Reply {
+    failed(&format!("The program that hosts this tool has {MAX_WAITING} calls to answer. Try again later."))
+}
+
 impl Daemon {
     /// Passes a call to the tool's host, and the reply to `asker`, who withdraws it by closing.
     pub(super) async fn invoke(
@@ -55,7 +63,6 @@ impl Daemon {
         mut asker: Wire,
     ) {
         let [user, agent, workdir] = [who.user, who.agent, who.workdir].map(Option::unwrap_or_default);
-        let failed = |why: &str| Reply { error: Some(why.into()), ..Reply::default() };
         let left = "The program that hosts this tool has left. The call may have had its effect, so check before you repeat it.";
         let reply = match who.uid.and_then(|uid| self.hosts.find(uid, &agent, &tool)) {
             None => failed(left),
@@ -63,13 +70,12 @@ impl Daemon {
                 let (id, (answer, answered)) = (format!("{id}.{}", self.next_id()), oneshot::channel());
                 let invocation =
                     Invocation { id: id.clone(), tool: registration.name.clone(), arguments, user, agent, workdir };
-                let exchange = async {
-                    host.send(Errand::Invoke(invocation.into(), answer)).await.ok()?;
-                    answered.await.ok()
-                };
-                tokio::select! {
-                    reply = exchange => reply.unwrap_or_else(|| failed(left)),
-                    _ = asker.fill() => return drop(host.send(Errand::Cancel(id)).await),
+                match host.try_send(Errand::Invoke(invocation.into(), answer)) {
+                    Err(TrySendError::Full(_)) => too_busy(),
+                    _ => tokio::select! {
+                        reply = answered => reply.unwrap_or_else(|_| failed(left)),
+                        _ = asker.fill() => return drop(host.send(Errand::Cancel(id)).await),
+                    },
                 }
             }
         };
@@ -97,7 +103,7 @@ impl Connection {
         let mut next = Some(self.register(first, errands)?);
         loop {
             if let Some(message) = next
-                && self.client.answer(&message).await.is_err()
+                && self.client.answer(message).await.is_err()
             {
                 return Ok(());
             }
@@ -106,14 +112,11 @@ impl Connection {
                     Some(Request::Register(tool)) => Some(self.register(*tool, errands)?),
                     // One that comes after its call was cancelled is dropped.
                     Some(Request::Reply(reply)) => waiting.remove(&reply.id).and_then(|asker| asker.send(*reply).ok().and(None)),
-                    Some(_) => return Err(bad_request("this connection hosts tools; open another for other requests")),
+                    Some(_) => return Err(Failure::bad_request("this connection hosts tools; open another for other requests")),
                     None => return Ok(()),
                 },
                 Some(errand) = inbox.recv() => match errand {
-                    Errand::Invoke(_, asker) if waiting.len() >= MAX_WAITING => {
-                        let error = format!("The program that hosts this tool has {MAX_WAITING} calls to answer. Try again later.");
-                        asker.send(Reply { error: Some(error), ..Reply::default() }).ok().and(None)
-                    }
+                    Errand::Invoke(_, asker) if waiting.len() >= MAX_WAITING => asker.send(too_busy()).ok().and(None),
                     Errand::Invoke(invocation, asker) => {
                         waiting.insert(invocation.id.clone(), asker);
                         Some(Response::Invoke(invocation))
@@ -131,11 +134,11 @@ impl Connection {
             return Err(Failure::new(ErrorCode::TooLarge, message));
         }
         if [&tool.input_schema].into_iter().chain(&tool.output_schema).any(|schema| schema["type"] != "object") {
-            return Err(bad_request(r#"each schema must be a JSON Schema with "type": "object""#));
+            return Err(Failure::bad_request(r#"each schema must be a JSON Schema with "type": "object""#));
         }
         daemon.refresh_policy();
         let agent = daemon.policy.borrow().policy.agent(tool.agent.as_deref().unwrap_or("default"));
-        let agent = agent.map_err(|error| forbidden(error.to_string()))?;
+        let agent = agent.map_err(|error| Failure::forbidden(error.to_string()))?;
         let fault = match agent.route(&name, None) {
             _ if !caller.is_owner() && !daemon.may_act_as(caller, &agent) => {
                 "you are not among the agent's `users`".into()
@@ -152,6 +155,6 @@ impl Connection {
             Ok(_) => "a built-in tool, the operator's or a server's has that name; choose another".into(),
             Err(why) => format!("{why}; ask the operator to grant it in `tools.optional`"),
         };
-        Err(forbidden(format!("`{name}` cannot be registered: {fault}")))
+        Err(Failure::forbidden(format!("`{name}` cannot be registered: {fault}")))
     }
 }

@@ -4,6 +4,7 @@
 //! theirs. One thread is enough, because output never passes through it.
 
 mod admission;
+mod answer;
 mod approvals;
 mod client;
 mod connection;
@@ -14,6 +15,7 @@ mod notify;
 mod policy;
 mod quota;
 mod records;
+mod relay;
 mod reload;
 mod room;
 mod session;

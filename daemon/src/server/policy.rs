@@ -153,7 +153,7 @@ fn credentials(policy: &Policy) -> BTreeMap<String, PathBuf> {
 }
 
 fn read_tokens(credentials: &BTreeMap<String, PathBuf>) -> Result<BTreeMap<String, Vec<u8>>> {
-    let read = |(name, file): (&String, &PathBuf)| match crate::guard::read_trusted(file, MAX_TOKEN_BYTES) {
+    let read = |(name, file): (&String, &PathBuf)| match crate::files::read_trusted(file, MAX_TOKEN_BYTES) {
         Some(token) if !token.trim_ascii().is_empty() => Ok((name.clone(), token)),
         _ => bail!(
             "the credential {name:?} needs its token in {file:?}: a file of at most 16 KiB that the daemon can read"

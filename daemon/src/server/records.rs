@@ -14,7 +14,6 @@ use tokio::task::{spawn_blocking, spawn_local};
 use tracing::warn;
 
 use super::Daemon;
-use super::admission::forbidden;
 use super::wire::Wire;
 use crate::messages::{Caller, Notice};
 
@@ -126,7 +125,7 @@ impl Daemon {
 
     pub(super) async fn verify_audit(&self, caller: &Caller) -> Result<Response, Failure> {
         if !self.is_approver(caller) {
-            return Err(forbidden("only root and the policy's `approvers` can verify the audit log"));
+            return Err(Failure::forbidden("only root and the policy's `approvers` can verify the audit log"));
         }
         let state = self.config.state.clone();
         self.off_thread(caller, move || palisade_audit::verify(&state).map(Response::AuditVerdict)).await

@@ -113,7 +113,7 @@ impl Session {
     }
 
     /// On an error, nothing has run.
-    pub async fn start(&self, order: &Order, fds: &[BorrowedFd<'_>]) -> io::Result<Lane<'_>> {
+    pub async fn start(&self, order: &[u8], fds: &[BorrowedFd<'_>]) -> io::Result<Lane<'_>> {
         let idle = self.idle_lanes.borrow_mut().pop();
         let wire = match idle {
             Some(wire) => wire,
@@ -124,14 +124,14 @@ impl Session {
                 Wire::new(ours)?
             }
         };
-        wire.send(order, fds).await?;
+        wire.send_line(order, fds).await?;
         Ok(Lane { wire, session: self })
     }
 
     /// For an order with a single answer.
     pub async fn ask(&self, order: &Order, patience: Duration) -> Result<Response, Failure> {
         let exchange = async {
-            let mut lane = self.start(order, &[]).await?;
+            let mut lane = self.start(&palisade_protocol::encode(order)?, &[]).await?;
             let answer = lane.wire.receive().await?;
             lane.release();
             io::Result::Ok(answer)

@@ -11,7 +11,8 @@ use serde_json::Value;
 use tokio::sync::watch;
 
 use super::Daemon;
-use super::admission::{Admitted, bad_request, forbidden};
+use super::admission::Admitted;
+use super::answer::Answer;
 use super::connection::Connection;
 use crate::messages::{Caller, Order};
 
@@ -68,11 +69,14 @@ impl Daemon {
         let has_it =
             |agent: &&Agent| agent.settings().tools.servers.contains(&server) && self.may_act_as(caller, agent);
         let absent = format!("no agent of yours has a server {server:?}; add it to an agent's `mcp_servers`");
-        let agent = agents.iter().find(has_it).ok_or_else(|| forbidden(absent))?;
+        let agent = agents.iter().find(has_it).ok_or_else(|| Failure::forbidden(absent))?;
         let remote = agent.catalogue().remote(&server).filter(|remote| remote.credential.is_none());
-        let remote = remote.ok_or_else(|| bad_request("only a server with a `url` and no `credential` has a login"))?;
+        let remote =
+            remote.ok_or_else(|| Failure::bad_request("only a server with a `url` and no `credential` has a login"))?;
         if !remote.is_confidential {
-            return Err(forbidden("its token would cross the network in the clear; give the server an https:// `url`"));
+            return Err(Failure::forbidden(
+                "its token would cross the network in the clear; give the server an https:// `url`",
+            ));
         }
         let store = super::session::store(self, caller).map_err(|error| crate::failure(error.into()))?;
         let Remote { url, client_id, scopes, .. } = remote.clone();
@@ -90,20 +94,13 @@ impl Daemon {
 }
 
 impl Connection {
-    pub(super) async fn tools(&mut self, ToolQuery { target, server }: ToolQuery) -> Result<Response, Failure> {
-        let admitted = self.daemon.admit(&self.client.caller, &target)?;
-        let revision = self.daemon.tools.name();
-        let list = match server {
-            None => self.daemon.list_tools(&admitted),
-            Some(server) => {
-                let admitted = admitted.for_tool(Some(Owner::Server(server)))?;
-                match self.in_jail(admitted, &Order::Tools(target.into()), &[], |_| Ok(())).await? {
-                    Response::Tools(list) => *list,
-                    other => return Ok(other),
-                }
-            }
+    pub(super) async fn tools(&mut self, ToolQuery { target, server }: ToolQuery) -> Result<Answer, Failure> {
+        let (admitted, revision) = (self.admit(&target)?, self.daemon.tools.name());
+        let Some(server) = server else {
+            return Response::Tools(ToolList { revision, ..self.daemon.list_tools(&admitted) }.into()).try_into();
         };
-        Ok(Response::Tools(ToolList { revision, ..list }.into()))
+        let order = Order::Tools { target: target.into(), revision };
+        self.in_session(admitted.for_tool(Some(Owner::Server(server)))?, order).await
     }
 
     pub(super) async fn await_tools(&mut self, revision: &str) -> Result<Response, Failure> {
@@ -111,14 +108,14 @@ impl Connection {
         if self.daemon.tools.name() == revision {
             tokio::select! {
                 _ = changes.changed() => {}
-                _ = self.client.request() => return Err(bad_request("wait for the answer, or open another connection")),
+                _ = self.client.request() => return Err(Failure::bad_request("wait for the answer, or open another connection")),
             }
         }
         Ok(Response::Ok)
     }
 
-    pub(super) async fn call(&mut self, call: Box<Call>) -> Result<Response, Failure> {
-        let (daemon, target, id) = (Rc::clone(&self.daemon), call.target.clone(), self.daemon.next_id());
+    pub(super) async fn call(&mut self, call: Box<Call>) -> Result<Answer, Failure> {
+        let (daemon, who, id) = (Rc::clone(&self.daemon), self.who(&call.target), self.daemon.next_id());
         let tool = BuiltIn::find(&call.tool);
         let name: String = wire_name(&call.tool).chars().take(128).collect();
         let script = match call.arguments.get("command").and_then(Value::as_str) {
@@ -127,7 +124,7 @@ impl Connection {
         };
         let cwd = call.arguments.get("cwd").and_then(Value::as_str).filter(|_| tool.is_some()).map(Into::into);
         let start = Event::Command { command: id.clone(), tool: Some(name.clone()), script, cwd };
-        let order = daemon.admit(&self.client.caller, &target).and_then(|admitted| {
+        let order = self.admit(&call.target).and_then(|admitted| {
             let (route, hosted) = daemon.route(&admitted, &call.tool).map_err(|why| {
                 Failure::new(
                     ErrorCode::UnknownTool,
@@ -137,6 +134,6 @@ impl Connection {
             let (admitted, hosted) = (admitted.for_tool(route.owner())?, hosted.map(|it| Box::new((*it).clone())));
             Ok((admitted, Order::Call { id: id.clone(), route, hosted, call }))
         });
-        self.recorded(&target, id, start, order, &[]).await
+        self.recorded(who, id, start, order, &[]).await
     }
 }

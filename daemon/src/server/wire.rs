@@ -34,17 +34,24 @@ impl Wire {
 
     /// Safe to cancel.
     pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        Ok(serde_json::from_slice(&self.line().await?)?)
+    }
+
+    /// Safe to cancel.
+    pub async fn line(&mut self) -> io::Result<Vec<u8>> {
         loop {
             if let Some(line) = self.inbox.line()? {
-                return Ok(serde_json::from_slice(&line)?);
+                return Ok(line);
             }
             self.fill().await?;
         }
     }
 
-    pub async fn send(&self, message: &impl Serialize, mut fds: &[BorrowedFd<'_>]) -> io::Result<()> {
-        let line = encode(message)?;
-        let mut rest = line.as_slice();
+    pub async fn send(&self, message: &impl Serialize, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
+        self.send_line(&encode(message)?, fds).await
+    }
+
+    pub async fn send_line(&self, mut rest: &[u8], mut fds: &[BorrowedFd<'_>]) -> io::Result<()> {
         while !rest.is_empty() {
             let sent = match send_some(self.socket.as_fd(), rest, fds) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use palisade_protocol::Bytes;
 
 use super::environment::Variables;
-use crate::guard::read_exactly;
+use crate::files::read_exactly;
 use crate::jail::plan::CARRY;
 
 /// More than a program can be started with would break every later command.

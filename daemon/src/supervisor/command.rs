@@ -185,10 +185,10 @@ fn starting_directory(session: &Session, run: &Run) -> Result<PathBuf> {
 }
 
 fn forbidden(cwd: &Path, why: &str) -> Failure {
-    Failure::new(ErrorCode::Forbidden, format!("cannot start in {cwd:?}: {why}"))
+    Failure::forbidden(format!("cannot start in {cwd:?}: {why}"))
 }
 
 fn seconds(seconds: f64) -> Result<Duration, Failure> {
     let positive = Duration::try_from_secs_f64(seconds).ok().filter(|time| !time.is_zero());
-    positive.ok_or_else(|| Failure::new(ErrorCode::BadRequest, "`timeout` must be a positive number of seconds"))
+    positive.ok_or_else(|| Failure::bad_request("`timeout` must be a positive number of seconds"))
 }

@@ -10,7 +10,9 @@ use super::session::Session;
 use super::streams::Ends;
 use crate::changes::Span;
 use crate::gate::Gate;
+use crate::guard::Presence;
 use crate::jail::Keeper;
+use crate::limits::Metered;
 use crate::messages::{FromKeeper, Launch, ToKeeper};
 
 pub struct Family {
@@ -20,7 +22,8 @@ pub struct Family {
     pub incidents: u64,
     /// What its changes to the workdir are recorded under.
     pub span: Span,
-    presence: Presence,
+    pub presence: Presence,
+    _metered: Metered,
 }
 
 /// A keeper with no process below it, and the listener of its gate. Forking one and compiling its
@@ -28,12 +31,6 @@ pub struct Family {
 pub struct Spare {
     keeper: Keeper,
     listener: OwnedFd,
-}
-
-/// Tells the guard and the watchdog that something may be running in the jail.
-struct Presence {
-    session: Arc<Session>,
-    is_job: bool,
 }
 
 impl Family {
@@ -48,10 +45,8 @@ impl Family {
         span: Span,
         progress: &mut dyn FnMut(u64),
     ) -> Result<Self> {
-        session.guard.enter(progress)?;
-        session.meter.enter();
-        let (presence, incidents) = (Presence { session: Arc::clone(session), is_job: false }, session.incidents.now());
-
+        let (presence, _metered) = (session.guard.enter(progress)?, session.meter.enter());
+        let incidents = session.incidents.now();
         let is_task = launch.task.is_some();
         let (launch, fds): (_, Vec<_>) = (ToKeeper::Launch(launch), ends.iter().map(|(_, fd)| fd.as_fd()).collect());
         let launch_below = |spare: Spare| spare.keeper.channel.send(&launch, &fds).map(|()| spare);
@@ -62,13 +57,7 @@ impl Family {
         };
         let mut gate = Gate::new(listener, id.into(), is_task);
         gate.trail = span.trail();
-        Ok(Self { keeper, gate, incidents, span, presence })
-    }
-
-    /// Call when the command has ended and these processes run on.
-    pub fn become_job(&mut self) {
-        self.presence.is_job = true;
-        self.presence.session.guard.leave_foreground();
+        Ok(Self { keeper, gate, incidents, span, presence, _metered })
     }
 
     /// Call when no process of the command is left.
@@ -86,15 +75,5 @@ impl Spare {
             bail!(why);
         }
         Ok(Self { listener: keeper.channel.take_fd()?, keeper })
-    }
-}
-
-impl Drop for Presence {
-    fn drop(&mut self) {
-        if !self.is_job {
-            self.session.guard.leave_foreground();
-        }
-        self.session.meter.leave();
-        self.session.guard.leave();
     }
 }

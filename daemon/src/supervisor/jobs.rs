@@ -38,7 +38,7 @@ pub struct Jobs {
 impl Session {
     /// Answers the job's gate until it ends. Its refusals go to its log.
     pub fn adopt(self: &Arc<Self>, id: &str, command: String, mut family: Family) -> Result<Job> {
-        family.become_job();
+        family.presence.become_job();
         let job = Job { id: id.into(), command, running: true, log: format!("{JOB_LOGS}/{id}.log") };
         let (session, log, id) = (Arc::clone(self), self.jobs.open_log(id)?, id.to_owned());
         lock(&self.jobs.all).insert(id.clone(), (job.clone(), Some(family.keeper.duplicate()?)));

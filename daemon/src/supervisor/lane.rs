@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use anyhow::Result;
-use palisade_protocol::{Bytes, Channel, Response};
+use palisade_protocol::{Bytes, Channel, Response, ToolList};
 
 use super::family::Spare;
 use super::running::TIME_TO_END;
@@ -62,7 +62,9 @@ fn obey(
         Order::Call { id, route, hosted, call } => {
             Response::ToolResult(tools::call(session, daemon, spare, (id, route, hosted), *call)?.into())
         }
-        Order::Tools(target) => Response::Tools(tools::server::list(session, &target)?.into()),
+        Order::Tools { target, revision } => {
+            Response::Tools(ToolList { revision, ..tools::server::list(session, &target)? }.into())
+        }
         Order::ListJobs => Response::Jobs { jobs: session.jobs.list() },
         Order::EndJob(id) => session.end_job(&id, TIME_TO_END).map(|()| Response::Ok)?,
         Order::JobOutput(id) => {

@@ -12,7 +12,7 @@ use palisade_policy::Finding;
 use palisade_policy::network::{Reach, Rules};
 use rustix::fs::OFlags;
 
-use crate::guard::read_trusted;
+use crate::files::read_trusted;
 use crate::incidents::{Incident, Incidents};
 use crate::jail::Jail;
 use crate::jail::plan::{Access, NETWORK_FILES};

@@ -3,7 +3,7 @@
 use std::path::{Component, Path, PathBuf};
 
 use palisade_policy::Settings;
-use palisade_protocol::{ErrorCode, Failure};
+use palisade_protocol::Failure;
 use rustix::fs::{CWD, OFlags};
 use rustix::io::Errno;
 
@@ -92,7 +92,7 @@ impl Places {
         });
         let fix = "Run from a project's directory, or name one with --workdir";
         let mut shares =
-            vec![opened.map_err(|why| forbidden(format!("{workdir:?} cannot be the workdir: {why}. {fix}")))?];
+            vec![opened.map_err(|why| Failure::forbidden(format!("{workdir:?} cannot be the workdir: {why}. {fix}")))?];
 
         let git = outer_git_directory(workdir).filter(|git| self.objection(git).is_none());
         shares.extend(
@@ -118,7 +118,7 @@ impl Places {
             };
             let is_ours = ["/etc", "/dev", "/proc", "/sys"].iter().chain(SHARED).any(|shared| source == **shared);
             if let Some(why) = is_ours.then(|| "it is a system directory".into()).or_else(|| self.exposure(&source)) {
-                return Err(forbidden(format!(
+                return Err(Failure::forbidden(format!(
                     "the policy's path {path:?} cannot be shared: {why}. List a directory further in"
                 )));
             }
@@ -152,10 +152,6 @@ impl Places {
             overlapping.display()
         ))
     }
-}
-
-fn forbidden(message: String) -> Failure {
-    Failure::new(ErrorCode::Forbidden, message)
 }
 
 /// Service accounts have homes such as `/` and `/usr/sbin`, which a private HOME must not cover.

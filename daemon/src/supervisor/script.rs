@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use palisade_policy::tools::BuiltIn;
 use palisade_policy::{Agent, Decision, FileAccess, Finding, Place};
-use palisade_protocol::{Bytes, ErrorCode, Failure, Question};
+use palisade_protocol::{Bytes, Failure, Question};
 use palisade_tools::Task;
 
 use super::carry;
@@ -92,7 +92,7 @@ pub fn check(
                 Cleared::Program(Proof(()), argv),
             )
         }
-        _ => bail!(Failure::new(ErrorCode::BadRequest, "send either `script` or a non-empty `argv`")),
+        _ => bail!(Failure::bad_request("send either `script` or a non-empty `argv`")),
     };
     let checked = match verdict.decision {
         Decision::Deny => Checked::Refused(verdict.findings),

@@ -9,7 +9,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::thread;
 
 use anyhow::{Result, bail};
-use palisade_protocol::{Bytes, ErrorCode, Failure, Output, Stream};
+use palisade_protocol::{Bytes, Failure, Output, Stream};
 use rustix::fs::fstatfs;
 use rustix::io::{ioctl_fionbio, ioctl_fionread};
 
@@ -105,7 +105,7 @@ impl Captured {
 
 pub fn ensure_pipe(fd: &OwnedFd) -> Result<()> {
     if fstatfs(fd)?.f_type as u32 != PIPEFS_MAGIC {
-        bail!(Failure::new(ErrorCode::BadRequest, "only pipes can be attached: make them with pipe(2)"));
+        bail!(Failure::bad_request("only pipes can be attached: make them with pipe(2)"));
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{self, Access, AtFlags, CWD, FileType, OFlags, Stat};
 
 use super::route::Route;
-use crate::guard::read_trusted;
+use crate::files::read_trusted;
 use crate::supervisor::session::Session;
 use crate::{lock, paths};
 

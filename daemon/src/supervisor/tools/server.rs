@@ -14,6 +14,7 @@ use serde_json::Map;
 
 use super::{Calling, mistake, own_jail};
 use crate::changes::Span;
+use crate::guard::Presence;
 use crate::incidents::Incident;
 use crate::lock;
 use crate::messages::Notice;
@@ -179,13 +180,13 @@ fn is_wanted(session: &Session, daemon: &Channel) -> bool {
 struct Visit<'a> {
     session: &'a Session,
     span: Span,
+    _presence: Presence,
 }
 
 impl<'a> Visit<'a> {
     fn begin(session: &'a Session, id: &str, summary: &str) -> Result<Self> {
         let span = session.recorder.begin(id, summary, &mut |_, _| {})?;
-        session.guard.enter(&mut |_| {})?;
-        Ok(Self { session, span })
+        Ok(Self { session, span, _presence: session.guard.enter(&mut |_| {})? })
     }
 
     fn end(mut self, id: &str) -> Result<()> {
@@ -195,12 +196,5 @@ impl<'a> Visit<'a> {
         }
         self.span.end().warning.into_iter().for_each(|warning| self.session.incidents.add(Incident::Note(warning)));
         Ok(())
-    }
-}
-
-impl Drop for Visit<'_> {
-    fn drop(&mut self) {
-        self.session.guard.leave_foreground();
-        self.session.guard.leave();
     }
 }
