@@ -4,7 +4,6 @@ import contextlib
 import fcntl
 import statistics
 import termios
-import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +18,7 @@ from .wire import Wire, ask, run, wires
 
 CONNECTIONS = 1024
 COMMANDS = 16
-BULK_SENDERS = 4
+BULKY_REQUESTS = 32
 PROBES = 10
 # No target for speed: a user who is starved waits for minutes.
 STARVED_SECONDS = 20
@@ -46,23 +45,19 @@ def connections(lab: Lab, _: Size) -> Iterator[str]:
 
 @contextlib.contextmanager
 def bulk(lab: Lab, _: Size) -> Iterator[str]:
-    def send(objects: int, code: str) -> None:
-        request = b'{"v":1,"op":"call","workdir":"/","tool":"none","arguments":{"a":[%s0]}}\n' % (b'{"":0},' * objects)
-        while not is_over.is_set():
-            with Wire(lab) as wire:
-                wire.socket.sendall(request)
-                expect(wire.answer().get("code") == code, f"the error {code}")
+    def call(objects: int) -> bytes:
+        return b'{"v":1,"op":"call","workdir":"/","tool":"none","arguments":{"a":[%s0]}}\n' % (b'{"":0},' * objects)
 
-    is_over = threading.Event()
-    with ThreadPoolExecutor(2 * BULK_SENDERS) as pool:
-        kinds = [(19_000, "unknown-tool"), (2_000_000, "too-large")] * BULK_SENDERS
-        senders = [pool.submit(send, *kind) for kind in kinds]
-        try:
-            yield f"{len(kinds)} clients that send objects by the thousand and by the million"
-        finally:
-            is_over.set()
-    for sender in senders:
-        sender.result()
+    def send(wire: Wire, request: bytes, code: str) -> None:
+        wire.socket.sendall(request)
+        expect(wire.answer().get("code") == code, f"the error {code}")
+
+    kinds = [(call(19_000), "unknown-tool"), (call(2_000_000), "too-large")] * (BULKY_REQUESTS // 2)
+    with wires(lab, len(kinds)) as all_wires, ThreadPoolExecutor(len(kinds)) as pool:
+        senders = [pool.submit(send, wire, *kind) for wire, kind in zip(all_wires, kinds, strict=True)]
+        yield f"{len(kinds)} requests of 19,000 or 2,000,000 objects"
+        for sender in senders:
+            sender.result()
 
 
 @contextlib.contextmanager
