@@ -2,12 +2,14 @@
 //! under another name.
 
 use std::collections::{HashMap, HashSet};
+use std::ffi::OsString;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use palisade_policy::Agent;
-use rustix::fs::{self, AtFlags, Dir, FileType, OFlags, StatVfsMountFlags};
+use rustix::fs::{self, AtFlags, Dir, FileType, OFlags, Stat, StatVfsMountFlags};
 
 use super::exec::is_multi_call;
 use crate::jail::plan::Access;
@@ -18,8 +20,15 @@ const STAND_IN: &str = "denied-program";
 
 pub struct Installed {
     denied: HashSet<Vec<u8>>,
-    /// When each directory had last changed as it was searched.
-    searched: HashMap<PathBuf, (i64, u64)>,
+    /// Each directory as it was when it was searched.
+    searched: HashMap<OsString, Stamp>,
+}
+
+/// Which directory it is, and when it last changed.
+type Stamp = ((u64, u64), i64, u64);
+
+fn stamp(stat: Stat) -> Stamp {
+    (paths::identity(&stat), stat.st_ctime, stat.st_ctime_nsec)
 }
 
 impl Installed {
@@ -29,21 +38,29 @@ impl Installed {
 
     /// Searches the directories that are new, or have changed, since the last command.
     pub fn hide(&mut self, agent: &Agent, jail: &Jail, workdir: &Path, path: &Path) -> io::Result<()> {
-        let mut directories: Vec<_> = std::env::split_paths(path).chain(std::env::split_paths(DEFAULT_PATH)).collect();
-        directories.sort();
+        let mut directories: Vec<_> = [path.as_os_str().as_bytes(), DEFAULT_PATH.as_bytes()]
+            .iter()
+            .flat_map(|list| list.split(|&byte| byte == b':'))
+            .filter(|directory| directory.starts_with(b"/"))
+            .collect();
+        directories.sort_unstable();
         directories.dedup();
-        for directory in
-            directories.into_iter().filter(|directory| directory.is_absolute() && !directory.starts_with(workdir))
-        {
-            let Ok(opened) = jail.open(&directory, OFlags::PATH | OFlags::DIRECTORY) else { continue };
-            let changed = fs::fstat(&opened).map(|stat| (stat.st_ctime, stat.st_ctime_nsec))?;
-            if self.searched.insert(directory.clone(), changed) == Some(changed) {
+        for directory in directories.into_iter().map(paths::from_bytes) {
+            // One call in place of three. An absolute link leads it astray, and then it finds another stamp.
+            let quick = || fs::statat(&jail.root, &directory.as_os_str().as_bytes()[1..], AtFlags::empty()).map(stamp);
+            let known = self.searched.get(directory.as_os_str()).copied();
+            if known.is_some_and(|known| quick() == Ok(known)) || directory.starts_with(workdir) {
+                continue;
+            }
+            let Ok(opened) = jail.open(directory, OFlags::PATH | OFlags::DIRECTORY) else { continue };
+            let now = stamp(fs::fstat(&opened)?);
+            if self.searched.insert(directory.into(), now) == Some(now) {
                 continue;
             }
             for name in self.denied.iter().filter(|name| fs::statat(&opened, *name, AtFlags::SYMLINK_NOFOLLOW).is_ok())
             {
                 let Ok(program) = jail.open(&directory.join(paths::from_bytes(name)), OFlags::PATH) else { continue };
-                if self.is_its_own_installed_file(agent, jail, &directory, name, &program, workdir)? {
+                if self.is_its_own_installed_file(agent, jail, directory, name, &program, workdir)? {
                     // Still executable, so that running it reaches the gate, which says why not.
                     jail.backstage.write(STAND_IN, b"", 0o111)?;
                     jail.backstage.show(jail, STAND_IN, program, Access::Read)?;
