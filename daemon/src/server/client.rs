@@ -11,7 +11,7 @@ use palisade_protocol::{ErrorCode, Failure, MAX_LINE_BYTES, Request, Response};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::answer::Answer;
+use super::outgoing::Outgoing;
 use super::quota::{Cap, Quota, Quotas};
 use super::wire::Wire;
 use crate::messages::Caller;
@@ -108,7 +108,7 @@ impl Client {
         self.pass_on(&response.try_into().map_err(io::Error::other)?).await
     }
 
-    pub async fn pass_on(&mut self, answer: &Answer) -> io::Result<()> {
+    pub async fn pass_on(&mut self, answer: &Outgoing) -> io::Result<()> {
         self.held.take_if(|_| answer.is_final);
         timeout(PATIENCE, self.wire.send_line(&answer.line, &[])).await?
     }

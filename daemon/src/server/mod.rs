@@ -4,7 +4,6 @@
 //! theirs. One thread is enough, because output never passes through it.
 
 mod admission;
-mod answer;
 mod approvals;
 mod client;
 mod connection;
@@ -12,6 +11,7 @@ mod control;
 mod hosts;
 mod listener;
 mod notify;
+mod outgoing;
 mod policy;
 mod quota;
 mod records;

@@ -10,13 +10,13 @@ use palisade_protocol::{Bytes, Decision, ErrorCode, Failure, Request, Response, 
 use tokio::task::spawn_local;
 
 use super::admission::Admitted;
-use super::answer::Answer;
 use super::connection::Connection;
+use super::outgoing::Outgoing;
 use super::session::Session;
 use crate::messages::{Order, SESSION_ENDED};
 
 impl Connection {
-    pub(super) async fn run(&mut self, run: Box<Run>) -> Result<Answer, Failure> {
+    pub(super) async fn run(&mut self, run: Box<Run>) -> Result<Outgoing, Failure> {
         let (attached, id, who) =
             (self.client.take_fds(run.attach.len())?, self.daemon.next_id(), self.who(&run.target));
         let text = |bytes: &Bytes| String::from_utf8_lossy(&bytes.0).into_owned();
@@ -28,7 +28,7 @@ impl Connection {
         self.recorded(who, id, start, order, &attached).await
     }
 
-    pub(super) async fn undo(&mut self, undo: Box<Undo>) -> Result<Answer, Failure> {
+    pub(super) async fn undo(&mut self, undo: Box<Undo>) -> Result<Outgoing, Failure> {
         let (id, who) = (self.daemon.next_id(), self.who(&undo.target));
         let words = ["palisade", "undo"].into_iter().chain(undo.id.as_deref()).chain(undo.force.then_some("--force"));
         let script = words.collect::<Vec<_>>().join(" ");
@@ -45,7 +45,7 @@ impl Connection {
         start: Event,
         admitted: Result<(Admitted, Order), Failure>,
         attached: &[OwnedFd],
-    ) -> Result<Answer, Failure> {
+    ) -> Result<Outgoing, Failure> {
         let (daemon, mut start, started) = (Rc::clone(&self.daemon), Some(start), Instant::now());
         let record_start = |session: &Session| {
             who.session = Some(session.id.clone());
@@ -57,12 +57,12 @@ impl Connection {
         };
         let end = match &answer {
             // An undo's answer has no decision, status or time of its own.
-            Ok(Answer { facts, .. }) => Event::Result {
+            Ok(Outgoing { ending, .. }) => Event::Result {
                 command,
-                decision: facts.decision.unwrap_or(Decision::Allow).as_str().into(),
-                exit_code: if facts.skipped.is_empty() { facts.exit_code } else { 1 },
-                timed_out: facts.timed_out,
-                duration_ms: facts.duration_ms.unwrap_or_else(|| started.elapsed().as_millis() as u64),
+                decision: ending.decision.unwrap_or(Decision::Allow).as_str().into(),
+                exit_code: if ending.skipped.is_empty() { ending.exit_code } else { 1 },
+                timed_out: ending.timed_out,
+                duration_ms: ending.duration_ms.unwrap_or_else(|| started.elapsed().as_millis() as u64),
             },
             Err(Failure { code: ErrorCode::Retry, .. }) => return answer,
             Err(failure) => Event::Failure { command: Some(command), message: failure.message.clone() },
@@ -71,7 +71,7 @@ impl Connection {
         answer
     }
 
-    pub(super) async fn in_session(&mut self, admitted: Admitted, order: Order) -> Result<Answer, Failure> {
+    pub(super) async fn in_session(&mut self, admitted: Admitted, order: Order) -> Result<Outgoing, Failure> {
         self.in_jail(admitted, order, &[], |_| Ok(())).await
     }
 
@@ -89,7 +89,7 @@ impl Connection {
         order: Order,
         attached: &[OwnedFd],
         mut before: impl FnMut(&Session) -> Result<(), Failure>,
-    ) -> Result<Answer, Failure> {
+    ) -> Result<Outgoing, Failure> {
         let (order, mut is_first_try) = (into_line(order)?, true);
         loop {
             let session = self.daemon.sessions.get(&self.daemon, &key).await?;
@@ -114,7 +114,7 @@ impl Connection {
                     }
                 }
                 answer => {
-                    let job = answer.as_ref().ok().and_then(|answer| answer.facts.job.as_ref());
+                    let job = answer.as_ref().ok().and_then(|answer| answer.ending.job.as_ref());
                     self.job = job.map(|job| (Rc::downgrade(&session), job.id.clone()));
                     return answer;
                 }
@@ -122,7 +122,7 @@ impl Connection {
         }
     }
 
-    pub(super) async fn detach(&mut self, count: usize) -> Result<Answer, Failure> {
+    pub(super) async fn detach(&mut self, count: usize) -> Result<Outgoing, Failure> {
         let pipes = self.client.take_fds(count)?;
         let (session, id) =
             self.job.take().ok_or_else(|| Failure::bad_request("`detach` must follow a result that has a `job`"))?;
@@ -134,7 +134,7 @@ impl Connection {
 
     /// Passes an order to a session, then its answers one way and signals the other, until the
     /// last answer. Returning early drops the lane, which ends the command.
-    async fn relay(&mut self, session: &Session, order: &[u8], fds: &[OwnedFd]) -> Result<Answer, Failure> {
+    async fn relay(&mut self, session: &Session, order: &[u8], fds: &[OwnedFd]) -> Result<Outgoing, Failure> {
         let fds: Vec<_> = fds.iter().map(AsFd::as_fd).collect();
         let _busy = session.busy();
         let never_ran = || Failure::new(ErrorCode::Retry, "the session has died");
@@ -149,7 +149,7 @@ impl Connection {
                 biased;
                 line = lane.wire.line() => {
                     let lost = |error| if is_unread(&error) && !has_sent_more { never_ran() } else { died() };
-                    let answer = line.and_then(Answer::relayed).map_err(lost)??;
+                    let answer = line.and_then(Outgoing::relayed).map_err(lost)??;
                     if answer.is_final {
                         lane.release();
                         return Ok(answer);

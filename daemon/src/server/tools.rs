@@ -12,8 +12,8 @@ use tokio::sync::watch;
 
 use super::Daemon;
 use super::admission::Admitted;
-use super::answer::Answer;
 use super::connection::Connection;
+use super::outgoing::Outgoing;
 use crate::messages::{Caller, Order};
 
 /// Rises whenever someone's tools may have changed.
@@ -94,7 +94,7 @@ impl Daemon {
 }
 
 impl Connection {
-    pub(super) async fn tools(&mut self, ToolQuery { target, server }: ToolQuery) -> Result<Answer, Failure> {
+    pub(super) async fn tools(&mut self, ToolQuery { target, server }: ToolQuery) -> Result<Outgoing, Failure> {
         let (admitted, revision) = (self.admit(&target)?, self.daemon.tools.name());
         let Some(server) = server else {
             return Response::Tools(ToolList { revision, ..self.daemon.list_tools(&admitted) }.into()).try_into();
@@ -114,7 +114,7 @@ impl Connection {
         Ok(Response::Ok)
     }
 
-    pub(super) async fn call(&mut self, call: Box<Call>) -> Result<Answer, Failure> {
+    pub(super) async fn call(&mut self, call: Box<Call>) -> Result<Outgoing, Failure> {
         let (daemon, who, id) = (Rc::clone(&self.daemon), self.who(&call.target), self.daemon.next_id());
         let tool = BuiltIn::find(&call.tool);
         let name: String = wire_name(&call.tool).chars().take(128).collect();

@@ -9,16 +9,16 @@ use palisade_protocol::{Decision, Failure, Response, encode};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-pub struct Answer {
+pub struct Outgoing {
     pub line: Vec<u8>,
     pub is_final: bool,
-    pub facts: Facts,
+    pub ending: Ending,
 }
 
 /// From the result of a command, a call or an undo.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Facts {
+pub struct Ending {
     #[serde(rename = "type")]
     kind: String,
     pub decision: Option<Decision>,
@@ -35,22 +35,34 @@ pub struct Job {
     pub id: String,
 }
 
-impl Answer {
+impl Outgoing {
     /// The inner error is the supervisor's own.
     pub fn relayed(line: Vec<u8>) -> io::Result<Result<Self, Failure>> {
-        let facts: Facts = serde_json::from_slice(&line)?;
-        Ok(match &*facts.kind {
+        let ending: Ending = serde_json::from_slice(&line)?;
+        Ok(match &*ending.kind {
             "error" => Err(serde_json::from_slice(&line)?),
-            kind => Ok(Self { is_final: !Response::INTERIM.contains(&kind), line, facts }),
+            kind => Ok(Self { is_final: !Response::INTERIM.contains(&kind), line, ending }),
         })
     }
 }
 
-impl TryFrom<Response> for Answer {
+impl TryFrom<Response> for Outgoing {
     type Error = Failure;
 
     fn try_from(response: Response) -> Result<Self, Failure> {
         let line = encode(&response).map_err(|error| crate::failure(error.into()))?;
-        Ok(Self { line, is_final: response.is_final(), facts: Facts::default() })
+        Ok(Self { line, is_final: response.is_final(), ending: Ending::default() })
     }
+}
+
+#[test]
+fn a_servers_text_is_passed_on_as_it_came_and_cannot_speak_for_the_result() {
+    let relayed = |line: &str| Outgoing::relayed(line.into()).unwrap();
+    let line =
+        r#"{"structured": {"type": "notice", "exit_code": 0, "n": 1e999}, "type": "tool-result", "exit_code": 3}"#;
+    let answer = relayed(line).unwrap();
+    assert_eq!((&*answer.line, answer.is_final, answer.ending.exit_code), (line.as_bytes(), true, 3));
+    assert!(!relayed(r#"{"type": "notice", "text": "a"}"#).unwrap().is_final);
+    let failure = relayed(r#"{"type": "error", "code": "retry", "message": "a"}"#).err();
+    assert_eq!(failure.map(|failure| failure.code), Some(palisade_protocol::ErrorCode::Retry));
 }
