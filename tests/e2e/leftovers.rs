@@ -23,6 +23,19 @@ fn a_tmp_of_any_depth_is_removed_and_no_link_in_it_is_followed() {
 }
 
 #[test]
+fn the_tmp_of_a_session_that_is_still_dying_as_the_next_opens_is_removed() {
+    let lab = Lab::new();
+    lab.run("true").ok();
+    let dying = format!("{}/sessions/dying", store(&lab));
+    lab.outside(&format!(
+        "set -e; mkdir -p {dying}/tmp; exec 3< {dying}; flock 3; sleep 0.5 & exec 3<&-
+        $PALISADE run --session next -c true; wait"
+    ))
+    .ok();
+    eventually("it is removed", || lab.outside(&format!("test -e {dying}")).code == 1);
+}
+
+#[test]
 fn a_workdir_that_is_long_gone_loses_its_caches_and_nothing_else() {
     let lab = Lab::new();
     let run = |name: &str, script: &str| {

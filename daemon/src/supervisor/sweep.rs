@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::thread;
 use std::time::{Duration, SystemTime};
 
 use rustix::fs::{AtFlags, CWD, Dir, OFlags, renameat, unlinkat};
@@ -12,6 +13,8 @@ use super::store::{ABOUT, About, SESSIONS, WORKDIRS};
 use crate::jail::mounts::open_exactly;
 use crate::paths;
 
+/// A killed supervisor closes its sockets some time before its locks, and its successor can open in between.
+const TIME_TO_DIE: Duration = Duration::from_secs(2);
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// How long a workdir that is missing must also have gone unused.
 const GRACE: Duration = DAY.saturating_mul(30);
@@ -24,7 +27,12 @@ const LONGEST_PATH: usize = 256;
 
 /// Removes the directories of sessions that were killed and, once a day, what missing workdirs left.
 pub fn sweep() -> io::Result<()> {
-    remove_dead_sessions()?;
+    let done = remove_dead_sessions().and_then(|()| prune_daily());
+    thread::sleep(TIME_TO_DIE);
+    remove_dead_sessions().and(done)
+}
+
+fn prune_daily() -> io::Result<()> {
     if is_recent(Path::new(STAMP), DAY) {
         return Ok(());
     }
@@ -33,7 +41,7 @@ pub fn sweep() -> io::Result<()> {
     for lasting in entries(Path::new(WORKDIRS))?.filter(|lasting| is_abandoned(lasting)) {
         let _ = prune(&lasting);
     }
-    remove_dead_sessions()
+    Ok(())
 }
 
 pub fn remove_dead_sessions() -> io::Result<()> {
