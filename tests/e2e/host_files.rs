@@ -133,3 +133,20 @@ fn generated_hooks_can_be_regenerated_without_reaching_the_host() {
     lab.run("git config core.hooksPath .husky/_ && cd .husky && echo new > _/h && echo 'npm test' > pre-commit").ok();
     assert_eq!((lab.read(".husky/_/h"), lab.read(".husky/pre-commit")), ("old\n".into(), "npm test\n".into()));
 }
+
+#[test]
+fn a_config_that_is_removed_as_it_is_judged_stays_removed() {
+    let lab = Lab::new();
+    let race = "import os, time
+os.makedirs('clone/.git')
+for step in range(200):
+    open('clone/.git/config', 'x').close()
+    until = time.perf_counter() + step * 5e-6
+    while time.perf_counter() < until: pass
+    os.unlink('clone/.git/config')
+    time.sleep(0.006)
+os.removedirs('clone/.git')";
+    lab.write("race.py", race);
+    lab.run("python3 race.py").ok();
+    assert!(!lab.exists("clone"));
+}

@@ -43,8 +43,10 @@ impl Configs {
             return Ok(());
         }
         site.watch.follow(&site.covers.tree, path);
-        // Too large a file reads as one that does not parse.
-        let text = site.tree().read(path, MAX_BYTES).unwrap_or_else(|| vec![0]);
+        // Too large a file reads as one that does not parse. One that has just gone is no such file.
+        let unreadable = || site.tree().stat(path).map(|_| vec![0]);
+        let Some(text) = site.tree().read(path, MAX_BYTES).or_else(unreadable) else { return Ok(()) };
+
         if let Some(trusted) = self.mounted.get(path).cloned() {
             // The host saved it, which dropped our mount. Before that was back, or while it was
             // still `config.lock`, a process that was writing in the jail could have added to it.
@@ -162,7 +164,8 @@ fn leads_out(site: &Site, path: &Path, text: &[u8]) -> Option<String> {
 
 /// Sets the file aside, and puts `text` in its place.
 fn replace(site: &mut Site, path: &Path, text: &[u8], reason: &str) -> Result<()> {
-    let mode = site.tree().stat(path).map_or(0o600, |stat| u32::from(stat.stx_mode) & 0o666);
+    // Putting back one that is being removed would keep its directory from going.
+    let Some(mode) = site.tree().stat(path).map(|stat| u32::from(stat.stx_mode) & 0o666) else { return Ok(()) };
     site.set_aside(path, reason)?;
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     let made = site
