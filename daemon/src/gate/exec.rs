@@ -36,7 +36,7 @@ pub struct Judge<'a> {
     pub agent: &'a Agent,
     pub workdir: &'a Path,
     pub home: &'a Path,
-    /// Finding it takes as long as all the rest, and most programs are judged without it.
+    /// Finding it is a slow call, and most programs are judged without it.
     pub cwd: OnceCell<PathBuf>,
     pub process: &'a Process<'a>,
     pub env_address: u64,

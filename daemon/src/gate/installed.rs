@@ -2,11 +2,10 @@
 //! under another name.
 
 use std::collections::{HashMap, HashSet};
-use std::ffi::OsString;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use palisade_policy::Agent;
 use rustix::fs::{self, AtFlags, Dir, FileType, OFlags, Stat, StatVfsMountFlags};
@@ -21,7 +20,7 @@ const STAND_IN: &str = "denied-program";
 pub struct Installed {
     denied: HashSet<Vec<u8>>,
     /// Each directory as it was when it was searched.
-    searched: HashMap<OsString, Stamp>,
+    searched: HashMap<PathBuf, Stamp>,
 }
 
 /// Which directory it is, and when it last changed.
@@ -38,18 +37,13 @@ impl Installed {
 
     /// Searches the directories that are new, or have changed, since the last command.
     pub fn hide(&mut self, agent: &Agent, jail: &Jail, workdir: &Path, path: &Path) -> io::Result<()> {
-        let mut directories: Vec<_> = [path.as_os_str().as_bytes(), DEFAULT_PATH.as_bytes()]
-            .iter()
-            .flat_map(|list| list.split(|&byte| byte == b':'))
-            .filter(|directory| directory.starts_with(b"/"))
-            .collect();
-        directories.sort_unstable();
+        let mut directories: Vec<_> = std::env::split_paths(path).chain(std::env::split_paths(DEFAULT_PATH)).collect();
+        directories.sort();
         directories.dedup();
-        for directory in directories.into_iter().map(paths::from_bytes) {
+        for directory in directories.iter().filter(|it| it.is_absolute() && !it.starts_with(workdir)) {
             // One call in place of three. An absolute link leads it astray, and then it finds another stamp.
             let quick = || fs::statat(&jail.root, &directory.as_os_str().as_bytes()[1..], AtFlags::empty()).map(stamp);
-            let known = self.searched.get(directory.as_os_str()).copied();
-            if known.is_some_and(|known| quick() == Ok(known)) || directory.starts_with(workdir) {
+            if self.searched.get(directory).is_some_and(|known| quick() == Ok(*known)) {
                 continue;
             }
             let Ok(opened) = jail.open(directory, OFlags::PATH | OFlags::DIRECTORY) else { continue };

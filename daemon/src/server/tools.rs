@@ -115,7 +115,7 @@ impl Connection {
     }
 
     pub(super) async fn call(&mut self, call: Box<Call>) -> Result<Outgoing, Failure> {
-        let (daemon, who, id) = (Rc::clone(&self.daemon), self.who(&call.target), self.daemon.next_id());
+        let (who, id) = (self.who(&call.target), self.daemon.next_id());
         let tool = BuiltIn::find(&call.tool);
         let name: String = wire_name(&call.tool).chars().take(128).collect();
         let script = match call.arguments.get("command").and_then(Value::as_str) {
@@ -125,7 +125,7 @@ impl Connection {
         let cwd = call.arguments.get("cwd").and_then(Value::as_str).filter(|_| tool.is_some()).map(Into::into);
         let start = Event::Command { command: id.clone(), tool: Some(name.clone()), script, cwd };
         let order = self.admit(&call.target).and_then(|admitted| {
-            let (route, hosted) = daemon.route(&admitted, &call.tool).map_err(|why| {
+            let (route, hosted) = self.daemon.route(&admitted, &call.tool).map_err(|why| {
                 Failure::new(
                     ErrorCode::UnknownTool,
                     format!("there is no tool `{name}`: {why}. Use one that is listed"),
