@@ -243,13 +243,37 @@ fn under_a_root_daemon_no_process_reads_a_secret_that_has_just_been_saved() {
             try: seen.add(open(name).read())
             except OSError: pass\nprint([text for text in seen if 'CANARY' in text])";
     lab.write("spin.py", spin);
-    // The temporary file is outside the workdir. Inside, it would be an ordinary file that the jail may read.
-    let save = r#"for i in {1..50}; do echo KEY=CANARY$i > ../new; mv ../new .env; mkdir -p a/b; echo KEY=CANARY-$i > a/b/.env; rm -r a
-        echo "{\"env\": {\"TOKEN\": \"CANARY$i\"}}" > ../new; mv ../new .mcp.json; done; touch done"#;
+    let save = r#"for i in {1..50}; do echo KEY=CANARY$i > new; mv new .env; mkdir -p a/b; echo KEY=CANARY-$i > a/b/.env; rm -r a
+        echo "{\"env\": {\"TOKEN\": \"CANARY$i\"}}" > new; mv new .mcp.json; done; touch done"#;
     let reader = lab.start("python3 spin.py");
     lab.outside(save).ok();
     let seen = reader.ran().ok();
     assert!(!holds_opens || seen == "[]\n", "{seen}");
     let control = lab.outside(&format!("rm done; python3 spin.py & sleep 0.2; {save}; wait")).ok();
     assert_ne!(control, "ready\n[]\n");
+}
+
+#[test]
+fn under_a_root_daemon_a_temporary_file_is_not_cleared_along_with_its_neighbours() {
+    let lab = Lab::new();
+    lab.outside("for i in {1..20}; do mkdir $i; touch $i/{a,b}; echo KEY=old > $i/.env; done").ok();
+    let holds_opens = lab.run("true").code == 0 && lab.status()["holds_opens"] == true;
+    // In each directory, the reader opens two other files while the temporary one is there, and then spins.
+    let spin = "import os\nprint('ready', flush=True)\nseen = set()\nfor i in range(1, 21):
+        while not os.path.exists(f'{i}/written'): pass
+        open(f'{i}/a'), open(f'{i}/b'), open(f'{i}/spinning', 'w')
+        while True:
+            is_last = os.path.exists(f'{i}/saved')
+            try: seen.add(open(f'{i}/.env').read())
+            except OSError: pass
+            if is_last: break\nprint(sum('CANARY' in text for text in seen))";
+    lab.write("spin.py", spin);
+    let save = "for i in {1..20}; do echo KEY=CANARY$i > $i/new; touch $i/written
+        until [ -e $i/spinning ]; do sleep 0.01; done; mv $i/new $i/.env; touch $i/saved; done";
+    let reader = lab.start("python3 spin.py");
+    lab.outside(save).ok();
+    let seen = reader.ran().ok();
+    assert!(!holds_opens || seen == "0\n", "{seen}");
+    let control = format!("rm */{{written,spinning,saved}}; python3 spin.py & {save}; wait");
+    assert_eq!(lab.outside(&control).ok(), "ready\n20\n");
 }

@@ -59,6 +59,28 @@ fn toolchains_run_read_only_and_without_their_credentials() {
 }
 
 #[test]
+fn a_credential_that_the_host_adds_or_saves_again_is_masked_for_the_next_command_and_for_a_running_one() {
+    let lab = Lab::new();
+    lab.outside("mkdir -p ~/miniforge3/envs/a; echo CANARY > ~/miniforge3/.condarc").ok();
+    lab.run("test -c ~/miniforge3/.condarc").ok();
+    let save = |files: &str| {
+        let each = "mkdir -p $(dirname $file); echo CANARY > ~/new; mv ~/new $file";
+        lab.outside(&format!("cd ~/miniforge3; for file in {files}; do {each}; done")).ok();
+        let read = format!("cd ~/miniforge3; cat {files} 2>&- | grep -c CANARY; true");
+        assert_eq!(lab.outside(&read).ok(), "4\n");
+        read
+    };
+    let read = save(".condarc pip.conf envs/a/conda-meta/state envs/b/etc/conda/activate.d/env_vars.sh");
+    assert_eq!(lab.run(&read).ok(), "0\n");
+
+    let files = ".condarc .npmrc envs/a/etc/npmrc envs/c/conda-meta/state";
+    let wait = format!("for file in {files}; do until test -c ~/miniforge3/$file; do sleep 0.01; done; done");
+    let running = lab.start(&format!("echo ready; timeout 60 bash -c '{wait}'"));
+    save(files);
+    running.ran().ok();
+}
+
+#[test]
 fn a_home_or_a_project_on_the_path_is_not_a_toolchain() {
     let lab = Lab::new();
     lab.outside("git init -q ../other; mkdir ../other/lib; echo CANARY | tee ../notes ../other/notes ../other/lib/a")

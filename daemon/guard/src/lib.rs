@@ -57,6 +57,7 @@ use palisade_policy::Agent;
 use palisade_sys::lock;
 use palisade_workdir::Tree;
 use palisade_workdir::broker::Broker;
+use palisade_workdir::tree::time_before_changes;
 use palisade_workdir::watch::Watcher;
 pub use personal::HostGit;
 pub use placeholders::remove_dead_placeholders;
@@ -77,7 +78,11 @@ pub struct Setup<'a> {
     /// The directory that the jail has at `GIT_VIEW`.
     pub git_view: PathBuf,
     pub on_job_hold: OnHold,
+    pub on_new_outside: OnNewOutside,
 }
+
+/// Is called when a directory that the watcher follows outside the tree may have a new entry, or be followed no more.
+pub type OnNewOutside = Box<dyn Fn() -> Result<()> + Send + Sync>;
 
 /// Is told the command and the path when a job's change is held, since a job may run for days.
 pub type OnHold = Box<dyn Fn(&str, &Path) + Send + Sync>;
@@ -97,6 +102,7 @@ pub struct Guard {
     git: Git,
     holds: Holds,
     on_job_hold: OnHold,
+    on_new_outside: OnNewOutside,
     values: values::KnownValues,
     keys: keys::Keys,
     drafts: forming::Drafts,
@@ -148,6 +154,8 @@ struct State {
     generation: Option<u64>,
     /// The commands and jobs that have processes in the jail.
     present: usize,
+    /// When the last of them came, as [`time_before_changes`] gives it.
+    entered: i64,
     /// Why the jail was ended, if the guard could not keep its promise.
     failure: Option<Failed>,
 }
@@ -163,7 +171,7 @@ pub struct Presence(Arc<Guard>);
 impl Guard {
     /// The first walk is left to the first command, which can show its progress.
     pub fn start(broker: &Arc<Broker>, watcher: &Arc<Watcher>, setup: Setup) -> Result<Arc<Self>> {
-        let Setup { session, agent, host_git, persistent, git_view, on_job_hold } = setup;
+        let Setup { session, agent, host_git, persistent, git_view, on_job_hold, on_new_outside } = setup;
         let tree = Arc::clone(&broker.tree);
         let state = State {
             agent,
@@ -186,6 +194,7 @@ impl Guard {
             needs_walk: true,
             generation: None,
             present: 0,
+            entered: 0,
             failure: None,
         };
         let guard = Arc::new(Self {
@@ -197,6 +206,7 @@ impl Guard {
             watcher: Arc::clone(watcher),
             holds: Holds::of(persistent),
             on_job_hold,
+            on_new_outside,
             values: Default::default(),
             keys: Default::default(),
             drafts: Default::default(),
@@ -215,7 +225,10 @@ impl Guard {
 
     /// Call before a command starts. `progress` is told how many files a long walk has seen.
     pub fn enter(self: &Arc<Self>, progress: &mut dyn FnMut(u64)) -> Result<Presence> {
-        self.state_mut().present += 1;
+        {
+            let state = &mut *self.state_mut();
+            (state.present, state.entered) = (state.present + 1, time_before_changes());
+        }
         let presence = Presence(Arc::clone(self));
         self.bring_up_to_date(progress).map(|()| presence)
     }

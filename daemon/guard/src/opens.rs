@@ -9,7 +9,7 @@ use anyhow::Result;
 use palisade_ipc::{MAX_CLEARED, MAX_MOUNTS, OpenVerdict, WatchMounts, log};
 use palisade_protocol::Channel;
 use palisade_sys::paths;
-use palisade_workdir::tree::{ITSELF, statx};
+use palisade_workdir::tree::{ITSELF, statx, statx_at};
 use rustix::fs::OFlags;
 
 use crate::contents::Contents;
@@ -47,7 +47,8 @@ impl Guard {
         self.take_events()?;
         let directory = paths::parent(path);
         let beside = self.next_to_clear(directory, cleared);
-        if self.keys.is_unfinished() && self.tree.relative(directory).is_some_and(keys::is_searched) {
+        let is_users = self.tree.relative(directory).is_some_and(keys::is_searched);
+        if self.keys.is_unfinished() && is_users {
             self.look_for_keys(beside.iter().chain([&path.to_owned()]))?;
         }
         let state = &*self.state();
@@ -60,11 +61,14 @@ impl Guard {
         };
         let is_allowed = is_cleared || Contents::read(file).is_some_and(may_have);
         let handle = (!beside.is_empty()).then(|| self.broker.in_jail(directory, OFlags::PATH).ok()).flatten();
-        let names = beside
-            .iter()
-            .filter(|path| handle.is_some() && is_plain(path))
-            .map(|path| paths::from_bytes(paths::name(path)).into());
-        let beside: Vec<_> = names.collect();
+        // A mark outlasts a rename, so a file that may be an editor's temporary one gets none until it is asked for.
+        let is_old = |path: &Path| {
+            let stat = handle.as_ref().and_then(|handle| statx_at(handle, paths::name(path)).ok()?);
+            stat.is_some_and(|stat| stat.stx_ctime.tv_sec < state.entered)
+        };
+        let is_safe = |path: &&PathBuf| handle.is_some() && is_plain(path) && (!is_users || is_old(path));
+        let beside: Vec<_> =
+            beside.iter().filter(is_safe).map(|path| paths::from_bytes(paths::name(path)).into()).collect();
         let handle = handle.filter(|_| !beside.is_empty());
         Ok((OpenVerdict { is_allowed, is_cleared, beside }, handle))
     }

@@ -108,14 +108,19 @@ impl Guard {
     }
 
     fn update(&self, progress: &mut dyn FnMut(u64)) -> Result<()> {
-        let Changes { paths: mut changed, new_directories: mut tops, overflowed, read } = self.watcher.changes();
+        let Changes { paths: mut changed, new_directories: mut tops, overflowed, is_new_outside, read } =
+            self.watcher.changes();
         if !read.is_empty() {
             let (count, last) = &mut self.state_mut().secrets.reads;
             *count += 1;
             last.extend(read.into_iter().map(|path| (path, *count)));
         }
         let mut found = Candidates::default();
-        if self.read_ledger(&mut found)? || overflowed {
+        let is_all_unknown = self.read_ledger(&mut found)? || overflowed;
+        if is_new_outside || is_all_unknown {
+            (self.on_new_outside)()?;
+        }
+        if is_all_unknown {
             tops = self.tree.shares.iter().map(|share| share.path.clone()).collect();
             changed.extend(tops.iter().cloned());
         }

@@ -104,7 +104,11 @@ impl Jail {
         let Some(file) = open_exactly(&self.root, relative(path), OFlags::PATH).ok().filter(is_regular) else {
             return Ok(());
         };
-        self.inside(move || mounts::attach(mounts::mask()?, file))
+        match self.inside(move || mounts::attach(mounts::mask()?, file)) {
+            // The host has just removed or replaced it.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            masked => masked,
+        }
     }
 
     /// Opens `path` as a process in the jail would find it.

@@ -10,7 +10,7 @@ use palisade_ipc::layout::SYSTEM;
 use super::etc;
 
 /// Files in the system directories that often hold a registry token.
-const SYSTEM_SECRETS: &[&str] =
+pub const SYSTEM_SECRETS: &[&str] =
     &["/usr/etc/npmrc", "/usr/local/etc/npmrc", "/usr/local/cargo/credentials.toml", "/usr/local/cargo/credentials"];
 const DEVICES: &[&str] = &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 const LINKS: &[(&str, &str)] = &[

@@ -51,6 +51,8 @@ use crate::toolchains;
 use crate::toolchains::{Env, Kind, Scope, Toolchains};
 use crate::user_git::{UserGit, signing};
 
+const CANNOT_MASK: &str = "cannot hide a toolchain's credentials";
+
 pub struct Session {
     pub id: String,
     pub workdir: PathBuf,
@@ -148,7 +150,10 @@ impl Session {
             (Watcher::new(&broker.tree, &broker.submounts)?, git.join().expect("a panic ends the process"));
         let outbox = Arc::new(Outbox::new(notices, credentials.scrubber()));
         let (told, tree) = (Arc::clone(&outbox), Arc::clone(&broker.tree));
+        let masked = toolchains::Credentials::new(&jail, &watcher);
+        let renewed = Arc::clone(&masked);
         let setup = Setup {
+            on_new_outside: Box::new(move || renewed.search_and_mask().context(CANNOT_MASK)),
             on_job_hold: Box::new(move |command, path| told.held(command, tree.shown(path), "held")),
             session: &id,
             agent: Arc::clone(&agent),
@@ -184,7 +189,7 @@ impl Session {
         let carried = Carried::open(&key, &store.persistent, settings.limits.idle).map(Mutex::new);
         log::spawn("sweep", || sweep().inspect_err(|error| warn!(%error, "cannot clean up the state directory")))?;
         Ok(Self {
-            toolchains: Toolchains::new(store.persistent.join("layers")).into(),
+            toolchains: Toolchains::new(store.persistent.join("layers"), masked).into(),
             user_git: UserGit::default(),
             jobs: Jobs::new(store.scratch.join("jobs")),
             launched: key.launched.map(|launched| LaunchedProgram::new(launched, &policy)),
@@ -297,8 +302,7 @@ impl Session {
     /// that are on `path`.
     pub fn provide(&self, caller: &Env, path: &Path) -> Result<()> {
         let agent = self.agent();
-        self.with_toolchains(|toolchains, scope| toolchains.provide(&self.jail, caller, scope))
-            .context("cannot hide a toolchain's credentials")?;
+        self.with_toolchains(|toolchains, scope| toolchains.provide(&self.jail, caller, scope)).context(CANNOT_MASK)?;
         // `explain` starts no command.
         if !self.user_git.is_applied() {
             self.user_git.apply(self)?;
@@ -316,7 +320,7 @@ impl Session {
                 !places.is_fit_for_toolchain(path, notifier.as_deref()) || self.plan.overlaps_a_share(path)
             },
             agents_paths: &self.agents_paths,
-            secrets: agent.secrets(),
+            agent: &agent,
             hidden: notifier.as_slice(),
         };
         work(&mut lock(&self.toolchains), &scope)

@@ -134,6 +134,11 @@ pub fn statx_at(directory: impl AsFd, name: &[u8]) -> Result<Option<Statx>> {
     }
 }
 
+/// Seconds since 1970, which no file that changes from now on has a time below, even where those times are coarse.
+pub fn time_before_changes() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs() as i64) - 1
+}
+
 pub fn kind(stat: &Statx) -> FileType {
     FileType::from_raw_mode(stat.stx_mode.into())
 }

@@ -9,11 +9,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use palisade_sys::files::open_exactly;
 use palisade_sys::wait::readable;
 use palisade_sys::{kernel, lock, paths};
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
-use rustix::fs::{FileType, OFlags, RawDir};
+use rustix::fs::{CWD, FileType, OFlags, RawDir};
 use rustix::io::Errno;
 use tracing::{debug, info};
 
@@ -35,7 +36,7 @@ pub struct Watcher {
 struct Inner {
     /// `None` if the user has no inotify instance left, or it was given back.
     inotify: Option<Arc<OwnedFd>>,
-    /// What each watch is on. A file with hard links has several paths.
+    /// What each watch is on. A file with hard links has several paths, and a directory outside the tree has none.
     watched: HashMap<i32, BTreeSet<PathBuf>>,
     /// For each file whose writers are counted: the count, and how many [`Writers`] read it.
     counted: HashMap<i32, (Arc<AtomicU64>, usize)>,
@@ -53,6 +54,8 @@ pub struct Changes {
     pub paths: BTreeSet<PathBuf>,
     pub new_directories: BTreeSet<PathBuf>,
     pub overflowed: bool,
+    /// Whether a directory of [`Watcher::follow_outside`] has a new entry.
+    pub is_new_outside: bool,
     /// Those of [`Watcher::follow_reads`] that were read.
     pub read: BTreeSet<PathBuf>,
 }
@@ -168,6 +171,13 @@ impl Watcher {
         }
     }
 
+    /// Reports the new entries of a directory that is not in the tree, if it is there.
+    pub fn follow_outside(&self, directory: &Path) {
+        if let Ok(directory) = open_exactly(CWD, directory, OFlags::PATH | OFlags::DIRECTORY) {
+            lock(&self.inner).add(directory, WatchFlags::CREATE | WatchFlags::MOVED_TO | WatchFlags::MASK_ADD);
+        }
+    }
+
     /// Reports each read of `file` as one of `path`, until [`Self::follow`] is called for it.
     pub fn follow_reads(&self, file: impl AsFd, path: &Path) {
         let inner = &mut *lock(&self.inner);
@@ -264,7 +274,9 @@ impl Inner {
             } else if let Some((count, _)) = self.counted.get(&event.wd()) {
                 count.fetch_add(flags.contains(ReadFlags::CLOSE_WRITE).into(), Ordering::Relaxed);
             }
-            for watched in self.watched.get(&event.wd()).filter(|_| flags != ReadFlags::ACCESS).into_iter().flatten() {
+            let paths = self.watched.get(&event.wd()).filter(|_| flags != ReadFlags::ACCESS);
+            self.pending.is_new_outside |= paths.is_some_and(BTreeSet::is_empty);
+            for watched in paths.into_iter().flatten() {
                 let path = event
                     .file_name()
                     .map_or_else(|| watched.clone(), |name| watched.join(paths::from_bytes(name.to_bytes())));

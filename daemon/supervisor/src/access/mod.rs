@@ -141,7 +141,7 @@ fn search(session: &Session, path: &Path) -> Result<Vec<PathBuf>, Finding> {
     }
     let mut covered = session.guard.covered(top);
     covered.extend(session.plan.steps.iter().map(Step::path).filter(|path| path.starts_with(top)).map(Into::into));
-    covered.extend(lock(&session.toolchains).masked.iter().filter(|path| path.starts_with(top)).cloned());
+    covered.extend(lock(&session.toolchains).credentials.files().into_iter().filter(|path| path.starts_with(top)));
     let differs = |below: &&Path| {
         let on_host = route.real.join(below);
         on_host.symlink_metadata().is_ok_and(|found| !found.is_symlink())

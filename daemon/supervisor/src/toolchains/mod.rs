@@ -4,6 +4,7 @@
 //! command. Nothing that an agent exports or writes can add one, except that the environments of the workdir's own
 //! projects and hooks come with those.
 
+mod credentials;
 mod home;
 mod known;
 mod layer;
@@ -14,14 +15,16 @@ pub mod settings;
 pub mod stamps;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+pub use credentials::Credentials;
 pub use home::HomeFile;
 use known::KNOWN;
 use palisade_jail::Jail;
-use palisade_policy::Secrets;
+use palisade_policy::Agent;
 use palisade_sys::paths;
 pub use search::is_system;
 use stamps::Stamps;
@@ -73,7 +76,7 @@ pub struct Scope<'a> {
     /// Whether a host path is one that the jail must not get, or has already.
     pub is_off_limits: &'a dyn Fn(&Path) -> bool,
     pub agents_paths: &'a AgentsPaths,
-    pub secrets: &'a Secrets,
+    pub agent: &'a Arc<Agent>,
     /// More files to mask, such as the operator's `notify` program, which may have a token in it.
     pub hidden: &'a [PathBuf],
 }
@@ -97,8 +100,7 @@ impl Scope<'_> {
 
 pub struct Toolchains {
     pub imported: BTreeSet<Import>,
-    /// The credential files in those.
-    pub masked: BTreeSet<PathBuf>,
+    pub credentials: Arc<Credentials>,
     /// The values of the variables that have been looked into, and what that search depended on.
     seen: HashMap<Vec<Option<String>>, Stamps>,
     /// A directory in the store.
@@ -119,9 +121,9 @@ pub fn read_table() {
 }
 
 impl Toolchains {
-    pub fn new(layers: PathBuf) -> Self {
-        let (imported, masked, seen, locks, count) = Default::default();
-        Self { imported, masked, seen, layers, locks, count }
+    pub fn new(layers: PathBuf, credentials: Arc<Credentials>) -> Self {
+        let (imported, seen, locks, count) = Default::default();
+        Self { imported, credentials, seen, layers, locks, count }
     }
 
     /// Mounts what `env` calls for and the jail lacks. What cannot be mounted safely is left out,
@@ -138,8 +140,8 @@ impl Toolchains {
                     .unwrap_or_else(|error| warn!(?path, %error, "left out of the jail"));
             }
         }
-        // The kernel drops a mount when the host replaces the file under it.
-        self.masked.iter().try_for_each(|file| jail.mask(file))
+        // The watcher has no news of what another machine does to a network file system.
+        self.credentials.mask()
     }
 
     pub fn mount(&mut self, jail: &Jail, mut wanted: Vec<Import>, scope: &Scope) {
@@ -166,9 +168,7 @@ impl Toolchains {
                 if self.imported.extract_if(.., |old| old.path.starts_with(&import.path)).count() > 0 {
                     self.seen.clear();
                 }
-                let masked = credentials(&import.source, scope);
-                self.masked.extend(masked.iter().map(|file| import.path.join(file)));
-                jail.add(&import.path, tree, masked)
+                self.credentials.mount(&import, tree, scope)
             });
             match mounted {
                 Ok(()) => {
@@ -179,26 +179,4 @@ impl Toolchains {
             }
         }
     }
-}
-
-/// The files in `directory` to mask, from its top.
-fn credentials(directory: &Path, Scope { secrets, hidden, .. }: &Scope) -> Vec<PathBuf> {
-    let entries = |below: &Path| {
-        let names = fs::read_dir(directory.join(below)).into_iter().flatten().flatten().map(|entry| entry.file_name());
-        names.map(|name| below.join(name)).collect::<Vec<_>>()
-    };
-    let top = entries(Path::new(""));
-    let inner = KNOWN.nested.iter().flat_map(|nested| entries(nested));
-    // `~/.conda/envs` is itself such a directory.
-    let installations =
-        inner.chain(top.iter().filter(|_| directory.ends_with("envs")).cloned()).chain([PathBuf::new()]);
-    let known =
-        installations.flat_map(|installation| KNOWN.credentials.iter().map(move |name| installation.join(name)));
-    let by_name =
-        top.iter().filter(|name| secrets.may_match(paths::name(name)) && secrets.classify(name).is_some()).cloned();
-    let is_file = |path: &PathBuf| fs::symlink_metadata(directory.join(path)).is_ok_and(|found| found.is_file());
-    let hidden = hidden.iter().filter(|file| !is_system(file)).filter_map(|file| file.strip_prefix(directory).ok());
-    // Many are installed with `git clone`.
-    let origin = Some(Path::new(".git/config")).filter(|config| managed::names_login(&directory.join(config)));
-    known.chain(by_name).chain(hidden.chain(origin).map(PathBuf::from)).filter(is_file).collect()
 }

@@ -9,14 +9,13 @@ use palisade_sys::{lock, paths, with_capabilities};
 use rustix::fs::{Dir, FileType, OFlags};
 
 use super::{Inode, Operation, about_to_block};
-use crate::tree::{FileId, Tree, is_same_file};
+use crate::tree::{FileId, Tree, is_same_file, time_before_changes};
 
 /// One author's.
 #[derive(Default)]
 pub struct Names(Mutex<Option<Walk>>);
 
 struct Walk {
-    /// In seconds since 1970, and early enough for a file system with coarse times.
     began: i64,
     /// By inode. Some may have gone since.
     paths: HashMap<u64, Vec<PathBuf>>,
@@ -68,7 +67,7 @@ impl Names {
 impl Walk {
     fn new(tree: &Tree) -> Self {
         about_to_block();
-        let began = std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs() as i64) - 1;
+        let began = time_before_changes();
         let mut paths = HashMap::<_, Vec<_>>::new();
         let writable = tree.shares.iter().filter(|share| share.access == Access::Write);
         let mut ahead: Vec<_> = writable.map(|share| share.path.clone()).collect();
