@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use palisade_protocol::{Failure, encode};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Serialize;
 use serde_json::json;
 
@@ -33,11 +34,12 @@ pub fn set_raw(is_raw: bool) {
     IS_RAW.store(is_raw, Ordering::Relaxed);
 }
 
-/// Whether writing failed because the reader, such as `head`, closed the pipe. The same error from the
-/// daemon's socket has a context, and does not count.
+/// Whether writing failed because the reader, such as `head`, closed standard output. A socket gives the same error.
 pub fn is_reader_gone(error: &anyhow::Error) -> bool {
-    let outermost = error.chain().next().and_then(|error| error.downcast_ref::<io::Error>());
-    outermost.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    let stdout = io::stdout();
+    let mut polled = [PollFd::new(&stdout, PollFlags::empty())];
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+        && poll(&mut polled, Some(&Timespec::default())) == Ok(1)
 }
 
 pub fn failure(error: &anyhow::Error, as_json: bool) {
