@@ -186,8 +186,9 @@ fn parent(pid: u32) -> Option<u32> {
     fields.next().filter(|&state| state != "Z").and(fields.next()?.parse().ok())
 }
 
+/// A killed process keeps its sockets and locks until its last thread has gone.
 pub fn is_alive(pid: u32) -> bool {
-    parent(pid).is_some()
+    parent(pid).is_some() || fs::read_dir(format!("/proc/{pid}/task")).is_ok_and(|threads| threads.count() > 1)
 }
 
 pub fn children(of: u32) -> Vec<u32> {

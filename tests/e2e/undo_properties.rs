@@ -116,12 +116,8 @@ fn interrupt(lab: &Lab, rng: &mut Rng, args: &[&str]) {
         let _ = kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL);
     }
     client.ran();
-    // A killed daemon's socket takes connections until its last thread has gone.
-    let has_ended = |pid: &i32| {
-        std::fs::read_to_string(format!("/proc/{pid}/status"))
-            .map_or(true, |status| status.contains("State:\tZ") && status.contains("Threads:\t1\n"))
-    };
-    eventually("the killed processes and the supervisor end", || killed.iter().chain(&pids[1..]).all(has_ended));
+    let is_any_alive = || killed.iter().chain(&pids[1..]).any(|&pid| crate::kills::is_alive(pid as u32));
+    eventually("the killed processes and the supervisor end", || !is_any_alive());
 }
 
 #[test]

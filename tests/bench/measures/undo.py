@@ -35,7 +35,7 @@ def first_command(lab: Lab, tree: Path, kind: str) -> Iterator[Row]:
     row = compared(f"The very first command in 100,000 files, {kind}", ours, "`find`", find, 2)
     yield replace(row, is_headline=kind == "with git")
     stored = int(lab.call("du", "-sB1", state).split()[0])
-    yield Row("What it stores", megabytes(stored), target="under 1 MB", is_met=stored < 1e6)
+    yield Row(f"What it stores, {kind}", megabytes(stored), target="under 1 MB", is_met=stored < 1e6)
 
 
 def commands(lab: Lab, tree: Path) -> Iterator[Row]:
