@@ -3,14 +3,14 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use palisade_policy::{Agent, NameMatch};
 use palisade_sys::{lock, paths};
 use palisade_workdir::Tree;
 use palisade_workdir::tree::FileId;
-use palisade_workdir::watch::{Changes, Visitor};
+use palisade_workdir::walk::{Visitor, walk};
+use palisade_workdir::watch::Changes;
 use rustix::fs::FileType;
 
 use crate::classify::{Class, is_named};
@@ -21,8 +21,6 @@ use crate::{Guard, State, below, keys, set_aside};
 
 /// A change to one of these can make a directory a git directory.
 pub const FORMING: &[&str] = &["HEAD", "objects", "refs", "worktrees", "commondir"];
-/// How often a long walk says how far it is.
-const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What a walk or a batch of events has turned up.
 #[derive(Default)]
@@ -43,9 +41,6 @@ struct Finder<'a> {
     keys: keys::Budget,
     /// Whether it could hold a private key.
     is_searched: bool,
-    seen: u64,
-    reported: Instant,
-    progress: &'a mut dyn FnMut(u64),
 }
 
 impl Visitor for Finder<'_> {
@@ -56,14 +51,9 @@ impl Visitor for Finder<'_> {
             self.agent.guarded().classify(relative) != NameMatch::None,
         );
         self.is_searched = keys::is_searched(relative);
-        if self.reported.elapsed() > PROGRESS_INTERVAL {
-            (self.progress)(self.seen);
-            self.reported = Instant::now();
-        }
     }
 
     fn entry(&mut self, directory: &Path, name: &[u8], inode: u64, kind: FileType) {
-        self.seen += 1;
         if self.is_searched && matches!(kind, FileType::RegularFile | FileType::Unknown) {
             self.keys.add(directory, name);
         }
@@ -151,21 +141,17 @@ impl Guard {
             let state = self.state();
             (Arc::clone(&state.agent), Arc::clone(&state.secrets.known))
         };
-        let (found, reported) = (Candidates::default(), Instant::now());
         let mut finder = Finder {
             tree: &self.tree,
             agent: &agent,
             known,
-            found,
+            found: Candidates::default(),
             any_name: (false, false),
             keys: Default::default(),
             is_searched: false,
-            seen: 0,
-            reported,
-            progress,
         };
-        outermost.iter().try_for_each(|top| self.watcher.walk(&self.tree, top, &mut finder))?;
-        let Finder { found, progress, known, keys, .. } = finder;
+        walk((&self.tree, &self.watcher), &outermost, &mut finder, progress)?;
+        let Finder { found, known, keys, .. } = finder;
         drop(known);
         self.take_in(found).and_then(|()| self.spend(keys, &outermost))?;
         if self.state().needs_walk {

@@ -50,6 +50,7 @@ impl Groundwork {
         let jail = EarlyJail { stage: Stage::Bare(BareJail::start(view, cgroup)?.into()), mount_table };
         toolchains::read_table();
         account::load_user_database();
+        palisade_sys::cores();
         Ok(Self { jail, policy: Policy::new(&sources).ok().map(|policy| (sources, policy)), ..self })
     }
 

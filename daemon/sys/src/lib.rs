@@ -29,7 +29,7 @@ pub use process::{
 };
 #[cfg(feature = "sqlite")]
 pub use sqlite::literal_vfs;
-pub use thread::{interruptible, lower_capabilities, restrict_thread, with_capabilities};
+pub use thread::{cores, interruptible, lower_capabilities, restrict_thread, with_capabilities};
 
 /// A system call's return value as a `Result`.
 fn checked(returned: impl Into<i64>) -> std::io::Result<i64> {

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::sync::{Once, mpsc};
+use std::sync::{LazyLock, Once, mpsc};
 use std::time::Duration;
 use std::{io, thread};
 
@@ -68,4 +68,10 @@ pub fn interruptible<T: Send>(
         }
         Ok(worker.join().expect("a panic ends the process"))
     })
+}
+
+/// How many threads can run at once. Finding out reads several files, so it is done once.
+pub fn cores() -> usize {
+    static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    *CORES
 }

@@ -9,6 +9,7 @@ pub mod process;
 pub mod repository;
 mod shortcut;
 pub mod tree;
+pub mod walk;
 pub mod watch;
 
 pub use shortcut::with_shortcuts;

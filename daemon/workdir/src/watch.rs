@@ -1,4 +1,4 @@
-//! Knowing what is in the tree: one walk, then inotify.
+//! Knowing what has changed in the tree since its walk, through inotify.
 
 use std::collections::{BTreeSet, HashMap};
 use std::mem::MaybeUninit;
@@ -8,17 +8,17 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use palisade_sys::files::open_exactly;
 use palisade_sys::wait::readable;
 use palisade_sys::{kernel, lock, paths};
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
-use rustix::fs::{CWD, FileType, OFlags, RawDir};
+use rustix::fs::{CWD, OFlags};
 use rustix::io::Errno;
 use tracing::{debug, info};
 
-use crate::tree::{MAX_PATH_BYTES, Tree};
+use crate::tree::Tree;
 
 const WRITES: WatchFlags = WatchFlags::CLOSE_WRITE.union(WatchFlags::MASK_ADD);
 const DIRECTORY_EVENTS: WatchFlags =
@@ -68,14 +68,6 @@ pub struct Writers {
     start: u64,
 }
 
-/// A walk tells it of each directory, then of that directory's entries.
-pub trait Visitor {
-    fn enter(&mut self, directory: &Path);
-    fn entry(&mut self, directory: &Path, name: &[u8], inode: u64, kind: FileType);
-    /// The directory is there, but we may not list it.
-    fn closed(&mut self, directory: &Path);
-}
-
 impl Watcher {
     /// It watches nothing until [`Self::resume`].
     pub fn new(tree: &Tree, submounts: &[PathBuf]) -> Result<Arc<Self>> {
@@ -122,46 +114,11 @@ impl Watcher {
         let _ = rustix::io::write(&self.wake, &1_u64.to_ne_bytes());
     }
 
-    /// Each directory is watched before it is listed, so nothing can appear unseen in between.
-    pub fn walk(&self, tree: &Tree, top: &Path, visitor: &mut impl Visitor) -> Result<()> {
-        let (mut ahead, mut buffer) = (vec![top.to_owned()], [MaybeUninit::uninit(); 32 << 10]);
-        while let Some(directory) = ahead.pop() {
-            ensure!(
-                directory.as_os_str().len() <= MAX_PATH_BYTES,
-                "the directories below {:?} nest too deeply to guard; remove them",
-                directory.iter().take(12).collect::<PathBuf>()
-            );
-            let opened = match tree.open(&directory, OFlags::RDONLY | OFlags::DIRECTORY) {
-                Ok(opened) => opened,
-                // It has been moved or replaced, and an event says so.
-                Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => continue,
-                Err(Errno::ACCESS) => {
-                    visitor.closed(&directory);
-                    continue;
-                }
-                Err(error) => return Err(error).with_context(|| format!("cannot list {directory:?}")),
-            };
-            visitor.enter(&directory);
-            if let Some(paths) = lock(&self.inner).add(&opened, DIRECTORY_EVENTS) {
-                *paths = [directory.clone()].into();
-            }
-            let mut entries = RawDir::new(&opened, &mut buffer);
-            while let Some(entry) = entries.next() {
-                let entry = match entry {
-                    Err(Errno::NOENT) => break,
-                    entry => entry.with_context(|| format!("cannot list {directory:?}"))?,
-                };
-                let name = entry.file_name().to_bytes();
-                if name != b"." && name != b".." {
-                    visitor.entry(&directory, name, entry.ino(), entry.file_type());
-                    // Where the file system does not give the type, trying to open it tells.
-                    if matches!(entry.file_type(), FileType::Directory | FileType::Unknown) {
-                        ahead.push(directory.join(paths::from_bytes(name)));
-                    }
-                }
-            }
+    /// Reports the changes to the entries of a directory in the tree.
+    pub(crate) fn follow_directory(&self, directory: impl AsFd, path: &Path) {
+        if let Some(paths) = lock(&self.inner).add(directory, DIRECTORY_EVENTS) {
+            *paths = [path.into()].into();
         }
-        Ok(())
     }
 
     /// Reports each write to `file` as a change at `path`, even while it is open or through a hard link.

@@ -8,7 +8,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, LazyLock, Mutex, OnceLock, RwLock};
+use std::sync::{Arc, Mutex, OnceLock, RwLock};
 use std::time::Duration;
 
 use palisade_ipc::gated::PathArg;
@@ -24,7 +24,7 @@ use crate::process::{Pidfds, Process};
 
 /// How long a thread that is not the only one stays without a call.
 const IDLE_TIMEOUT: Duration = Duration::from_millis(50);
-static MAX_BUSY: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from).min(8));
+const MAX_BUSY: usize = 8;
 
 pub struct Gate(Arc<Shared>);
 
@@ -171,7 +171,7 @@ impl Shared {
         while let Some(call) = self.receive()? {
             let is_contended = std::mem::replace(&mut last_caller, call.thread) != call.thread;
             if is_contended
-                && self.available.load(Ordering::SeqCst) < *MAX_BUSY
+                && self.available.load(Ordering::SeqCst) < palisade_sys::cores().min(MAX_BUSY)
                 && self.poll(Some(Duration::ZERO))?.contains(PollFlags::IN)
             {
                 // One thread can do without the help.
