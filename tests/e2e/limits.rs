@@ -130,3 +130,18 @@ fn a_users_quota_holds_across_their_sessions_and_leaves_the_workdir_alone() {
     eventually("another session is refused", || other("echo a > /tmp/a").stderr.contains("user's quota"));
     other("echo a > own; rm ~/large; echo a > /tmp/a").ok();
 }
+
+#[test]
+fn what_others_have_freed_on_the_disk_is_no_room_in_a_quota() {
+    let lab = Lab::on_demand();
+    lab.policy("daemon.user_quota = '8MiB'");
+    let script = format!(
+        "set -e; mkdir $TOP/disk; mount -t tmpfs -o size=200m none $TOP/disk; export PALISADE_STATE=$TOP/disk/state
+        trap '$PALISADE stop >&2' EXIT; head -c 80M /dev/zero > $TOP/disk/others
+        $PALISADE run -c 'sleep 0.2'; rm $TOP/disk/others; $PALISADE run -c '{}' || echo stopped",
+        fill("/tmp/large")
+    );
+    lab.write("../script", script);
+    let ran = lab.outside("unshare -Urm bash ../script");
+    assert!(ran.stdout == "stopped\n" && ran.stderr.contains("user's quota"), "{ran}");
+}

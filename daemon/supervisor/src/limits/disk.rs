@@ -116,7 +116,9 @@ impl Meter {
             let estimate = |known: &Measure| known.bytes + known.free.saturating_sub(free);
             let known = last.filter(is_fresh).or_else(|| self.shared_measure());
             let known = known.filter(|known| estimate(known) <= limit || known.free == free);
-            bytes = estimate(last.insert(known.unwrap_or_else(|| self.walk(free))));
+            // The next look counts from this one, so that what others have freed hides nothing after it.
+            let known = known.map(|known| Measure { bytes: estimate(&known), free, ..known });
+            bytes = last.insert(known.unwrap_or_else(|| self.walk(free))).bytes;
         }
         self.is_over.store(bytes > limit, Ordering::Relaxed);
         let to_fill = Duration::from_secs_f64((limit.saturating_sub(bytes) as f64 / BYTES_PER_SECOND).min(1e3));
