@@ -115,8 +115,9 @@ fn a_reloader_never_prints_what_the_host_has_just_saved() {
         if text not in seen: seen.add(text); print(text, flush=True)";
     lab.write("spin.py", spin);
     let reader = lab.start("python3 spin.py");
+    // The command makes sure that the guard has read each version before the next replaces it.
     lab.outside(&format!(
-        "for i in {{10..59}}; do echo API_KEY={TOKEN}$i > new; mv new .env; sleep 0.02; done; touch done"
+        "for i in {{10..59}}; do echo API_KEY={TOKEN}$i > new; mv new .env; $PALISADE run -c true; done; touch done"
     ))
     .ok();
     let printed = reader.ran().ok();
