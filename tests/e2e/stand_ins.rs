@@ -126,6 +126,24 @@ fn the_agent_reads_its_own_env_and_never_what_the_person_adds() {
 }
 
 #[test]
+fn the_agent_reads_what_it_last_wrote_while_that_passes_to_the_host() {
+    let lab = Lab::new();
+    let reread = "import time\nwrong = 0\nfor number in range(500):
+        with open('.env', 'w') as file: file.write(f'A={number}')
+        until = time.time() + 0.008
+        while time.time() < until:
+            try: wrong += open('.env').read() != f'A={number}'
+            except PermissionError: wrong += 1\nprint(wrong)";
+    lab.write("reread.py", reread);
+    // The kernel can still fail an open that it has paused from before the exchange until after the removal.
+    let wrong: u32 = lab.run("python3 reread.py").ok().trim().parse().unwrap();
+    assert!(wrong <= 1, "{wrong}");
+    assert_eq!(lab.outside("cat .env; echo; ls -A").ok(), "A=499\n.env\nreread.py\n");
+    lab.cli(&["undo"]).ok();
+    assert!(!lab.exists(".env"));
+}
+
+#[test]
 fn an_env_that_would_steer_a_program_on_the_host_is_held() {
     let lab = Lab::new();
     lab.stub("stub.sh");

@@ -332,11 +332,11 @@ impl Guard {
         let finish = || {
             shown.map_or(Ok(()), |name| self.show(name, &temporary, self.tree.access(path)))?;
             file.map_or(Ok(()), |file| contents.fill(file)).map_err(palisade_sys::errno)?;
-            author.apply(&Operation::Rename {
-                from: entry(&temporary)?,
-                to: entry(path)?,
-                flags: RenameFlags::empty(),
-            })?;
+            let (from, to) = (entry(&temporary)?, entry(path)?);
+            match shown {
+                Some(_) => author.replace(from, to)?,
+                None => author.apply(&Operation::Rename { from, to, flags: RenameFlags::empty() })?,
+            };
             anyhow::Ok(())
         };
         let finished = finish().inspect_err(|_| _ = remove());

@@ -4,10 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use palisade_policy::Finding;
+use rustix::fs::RenameFlags;
 use rustix::io::{Errno, Result};
 
 use super::names::Names;
-use super::{Act, Inode, Opened, Operation, Turn};
+use super::{Act, Entry, Inode, Opened, Operation, Turn};
 
 /// A command with its job, a call to a server, or an undo.
 pub struct Author {
@@ -94,6 +95,11 @@ impl Author {
     /// Notes and does an operation that the guard itself has asked for.
     pub fn apply(&self, operation: &Operation) -> Result<Opened> {
         self.noted(0, operation, &Operation::perform)
+    }
+
+    /// Renames one file over another, where the jail has a mount on each.
+    pub fn replace(&self, from: Entry, to: Entry) -> Result<Opened> {
+        self.noted(0, &Operation::Rename { from, to, flags: RenameFlags::empty() }, &Operation::perform_under_mounts)
     }
 
     pub(super) fn noted(&self, process: i32, operation: &Operation, act: Act) -> Result<Opened> {

@@ -187,6 +187,22 @@ impl Operation {
         .map(|()| None)
     }
 
+    /// A rename drops the old file's mounts before it takes that file's name, and the jail could open it in between.
+    /// An exchange keeps both covered.
+    pub(super) fn perform_under_mounts(&self) -> Result<Opened> {
+        let Self::Rename { from, to, .. } = self else { return self.perform() };
+        let exchange = || fs::renameat_with(&from.parent, &*from.name, &to.parent, &*to.name, RenameFlags::EXCHANGE);
+        // This starts writing the new file out, as ext4 does at a rename so that a crash does not leave it empty.
+        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let new = fs::openat(&from.parent, &*from.name, flags, Mode::empty());
+        let _ = new.and_then(|new| fs::fadvise(new, 0, None, fs::Advice::DontNeed));
+        // The old file may be missing, and some file systems have no exchange.
+        if to.is_directory() || exchange().is_err() {
+            return self.perform();
+        }
+        fs::unlinkat(&from.parent, &*from.name, AtFlags::empty()).map(|()| None)
+    }
+
     /// The guard works with more rights than the caller, so the caller's own are tried first.
     pub(super) fn ensure_permitted(&self) -> Result<()> {
         match self {
