@@ -48,11 +48,12 @@ def compare(case: Case, outside: Results, inside: Results, known: dict[str, Outc
     without_tests = tuple(
         f"{step.name}: " for step in case.steps if not any(t.startswith(f"{step.name}: ") for t in inside)
     )
+    races = tomllib.loads(FILE.read_text())["races"].get(case.name, [])
     for test in sorted(test for test in {*outside, *inside, *known} if not test.startswith(without_tests)):
         out, within = outside.get(test, "absent"), inside.get(test, "absent")
         if out == within:
             # A test of something that this machine lacks has no difference to show.
-            if test in known and out != "skip":
+            if test in known and out != "skip" and test not in races:
                 comparison.problems.append(f"{test}: listed as a difference, but is {out} on both sides")
         elif out == "pass" and known.get(test) == within:
             comparison.known.append(test)
