@@ -6,9 +6,8 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use palisade_ipc::{FromKeeper, ToKeeper};
-use palisade_jail::{Jail, Keeper};
+use palisade_jail::Keeper;
 use palisade_protocol::{ErrorCode, Failure};
-use palisade_sys::lock;
 
 use super::gate::Gate;
 use super::{Broker, Client};
@@ -46,7 +45,8 @@ impl GatedKeeper {
     }
 
     fn new(broker: &Arc<Broker>) -> Result<Self> {
-        let mut keeper = lock(&broker.first_keeper).take().map_or_else(|| ask(&broker.jail), Ok)?;
+        let asked = broker.jail.keeper().and_then(|keeper| keeper.channel.send(&ToKeeper::Gate, &[]).map(|()| keeper));
+        let mut keeper = asked.map_err(|_| Failure::new(ErrorCode::Retry, "the jail has died"))?;
         let pid = match keeper.channel.receive()? {
             FromKeeper::Gated { pid } => pid,
             FromKeeper::Failed(why) => bail!(why),
@@ -54,10 +54,4 @@ impl GatedKeeper {
         };
         Ok(Self { gate: Gate::start(keeper.channel.take_fd()?, Arc::clone(broker))?, keeper, pid })
     }
-}
-
-/// The keeper then compiles its filter while the caller goes on.
-pub(super) fn ask(jail: &Jail) -> Result<Keeper, Failure> {
-    let asked = jail.keeper().and_then(|keeper| keeper.channel.send(&ToKeeper::Gate, &[]).map(|()| keeper));
-    asked.map_err(|_| Failure::new(ErrorCode::Retry, "the jail has died"))
 }

@@ -25,7 +25,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Context;
 pub use author::{Author, Guard, Incident, Journal, Ruling};
@@ -33,8 +33,8 @@ pub use calls::{PathAt, caller_umask};
 pub use gate::{Client, ExecCheck, Waiting, about_to_block, calling_thread};
 pub use keeper::GatedKeeper;
 pub use operation::{Change, Entry, Inode, Node, Operation, Place};
+use palisade_jail::Jail;
 use palisade_jail::plan::Plan;
-use palisade_jail::{Jail, Keeper};
 use palisade_sys::with_capabilities;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
@@ -62,8 +62,6 @@ pub struct Broker {
     /// Our `/proc/self/fd`. Following that path takes as long as reading a link in it.
     descriptors: OwnedFd,
     turns: Turns,
-    /// Asked for ahead of the first command.
-    first_keeper: Mutex<Option<Keeper>>,
     /// The last generation that the guard has caught up with.
     generation: AtomicU64,
 }
@@ -78,7 +76,6 @@ pub type Act<'a> = &'a dyn Fn(&Operation) -> Result<Opened>;
 
 impl Broker {
     pub fn new(tree: Arc<Tree>, jail: Arc<Jail>, plan: &Plan) -> anyhow::Result<Self> {
-        let first_keeper = Some(keeper::ask(&jail)?).into();
         let views = tree.shares.iter().map(|share| jail.open(&share.path, OFlags::PATH)).collect::<Result<_>>()?;
         let mut mounts = jail.mounts().context("cannot list the jail's mounts")?;
         mounts.retain(|(_, path)| tree.contains(path));
@@ -87,19 +84,7 @@ impl Broker {
         let turns = Turns::open().context("cannot write to Palisade's state directory")?;
         let descriptors = rustix::fs::open("/proc/self/fd", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
         let (on_listen, generation) = (OnceLock::new(), u64::MAX.into());
-        Ok(Self {
-            tree,
-            jail,
-            submounts,
-            on_listen,
-            views,
-            share_mounts,
-            direct,
-            descriptors,
-            turns,
-            first_keeper,
-            generation,
-        })
+        Ok(Self { tree, jail, submounts, on_listen, views, share_mounts, direct, descriptors, turns, generation })
     }
 
     /// Opens a shared path as the jail sees it, following no symlink.
