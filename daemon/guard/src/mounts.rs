@@ -3,7 +3,6 @@
 //! The kernel drops a mount when the host replaces or removes the file under it, and carries it
 //! along when the file is renamed. So each step asks the kernel what is mounted now.
 
-use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
@@ -23,7 +22,7 @@ impl Guard {
         let Some(target) = target.filter(|target| !is_directory(target) && !self.is_masked(path)) else {
             return Ok(());
         };
-        unless_gone(path, self.broker.jail.inside(move || mounts::attach(mounts::mask()?, target)))
+        self.broker.jail.cover(target, mounts::mask).with_context(|| cannot_mount(path))
     }
 
     pub(crate) fn is_masked(&self, path: &Path) -> bool {
@@ -34,7 +33,7 @@ impl Guard {
     /// Makes a directory impossible to enter.
     pub(crate) fn close(&self, path: &Path) -> Result<()> {
         let Some(target) = self.exposed_file(path).filter(is_directory) else { return Ok(()) };
-        unless_gone(path, self.broker.jail.inside(move || mounts::attach(mounts::closed_directory()?, target)))
+        self.broker.jail.cover(target, mounts::closed_directory).with_context(|| cannot_mount(path))
     }
 
     /// Shows the jail the staging mount's file or directory `name` at `path`.
@@ -45,7 +44,7 @@ impl Guard {
         if is_same_file(&staged, &seen) || kind(&staged).is_dir() != kind(&seen).is_dir() {
             return Ok(());
         }
-        unless_gone(path, jail.staging.show(jail, name, target, access))
+        jail.staging.show(jail, name, target, access).with_context(|| cannot_mount(path))
     }
 
     /// Lets the jail at the real file again.
@@ -68,10 +67,6 @@ fn is_directory(file: &OwnedFd) -> bool {
     statx(file).is_ok_and(|stat| kind(&stat).is_dir())
 }
 
-/// A file that went away meanwhile needs no mount, and an event follows for whatever replaced it.
-fn unless_gone(path: &Path, result: io::Result<()>) -> Result<()> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        result => result.with_context(|| format!("cannot guard {path:?} with a mount (is fs.mount-max reached?)")),
-    }
+fn cannot_mount(path: &Path) -> String {
+    format!("cannot guard {path:?} with a mount (is fs.mount-max reached?)")
 }

@@ -104,10 +104,18 @@ impl Jail {
         let Some(file) = open_exactly(&self.root, relative(path), OFlags::PATH).ok().filter(is_regular) else {
             return Ok(());
         };
-        match self.inside(move || mounts::attach(mounts::mask()?, file)) {
-            // The host has just removed or replaced it.
+        self.cover(file, mounts::mask)
+    }
+
+    /// Mounts what `make` gives on `target`. A file that the host has just removed or replaced needs no mount.
+    pub fn cover(
+        &self,
+        target: OwnedFd,
+        make: impl FnOnce() -> io::Result<OwnedFd> + Send + 'static,
+    ) -> io::Result<()> {
+        match self.inside(move || mounts::attach(make()?, target)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            masked => masked,
+            covered => covered,
         }
     }
 

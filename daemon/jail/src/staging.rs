@@ -49,7 +49,7 @@ impl StagingMount {
     /// Mounts the file or directory `name` over `target`.
     pub fn show(&self, jail: &Jail, name: &str, target: OwnedFd, access: Access) -> io::Result<()> {
         let source = open_exactly(&*self.0, Path::new(name), OFlags::PATH | OFlags::NOFOLLOW)?;
-        jail.inside(move || attach(mounts::bind(source, access)?, target))
+        jail.cover(target, move || mounts::bind(source, access))
     }
 
     /// Attaches a detached `tree` here. Call in the jail's mount namespace.
