@@ -47,24 +47,22 @@ pub fn walk(
     progress: &mut dyn FnMut(u64),
 ) -> Result<()> {
     let walk = Walk { tree, watcher, visitor: visitor.into(), ahead: tops.to_vec().into(), seen: 0.into() };
-    let (mut reported, mut has_help, mut helpers) = (Instant::now(), false, Vec::new());
-    let own = thread::scope(|scope| {
-        let mut helping = Vec::new();
+    thread::scope(|scope| {
+        let (mut reported, mut helpers) = (Instant::now(), None);
         let own = walk.work(|waiting| {
-            if waiting >= WORTH_HELP && !std::mem::replace(&mut has_help, true) {
+            if waiting >= WORTH_HELP && helpers.is_none() {
                 // One thread can do without the help.
                 let start = |_| thread::Builder::new().name("walk".into()).spawn_scoped(scope, || walk.work(drop));
-                helping.extend((1..palisade_sys::cores().min(MAX_THREADS)).flat_map(start));
+                helpers = Some((1..palisade_sys::cores().min(MAX_THREADS)).flat_map(start).collect::<Vec<_>>());
             }
             if reported.elapsed() > PROGRESS_INTERVAL {
                 progress(walk.seen.load(Ordering::Relaxed));
                 reported = Instant::now();
             }
         });
-        helpers.extend(helping.into_iter().map(|helper| helper.join().expect("a panic ends the process")));
-        own
-    });
-    helpers.into_iter().chain([own]).collect()
+        let helped = helpers.into_iter().flatten().map(|helper| helper.join().expect("a panic ends the process"));
+        helped.chain([own]).collect()
+    })
 }
 
 impl<V: Visitor> Walk<'_, V> {
