@@ -11,8 +11,16 @@ from .results import Outcome, Results
 
 FILE = REPOSITORY / "tests/compat/differences.toml"
 
-# By case and test: the outcome in the jail of a test that passes outside.
-Known = dict[str, dict[str, Outcome]]
+
+@dataclass
+class Expected:
+    """What the file says of one case."""
+
+    # By test: the outcome in the jail of a test that passes outside.
+    differences: dict[str, Outcome]
+    races: list[str]
+    # The tests under `needs_root`, unless root has started the suite.
+    excluded: list[str]
 
 
 @dataclass
@@ -21,26 +29,23 @@ class Comparison:
     problems: list[str]
 
 
-def load(cases: tuple[Case, ...]) -> Known:
+def load(cases: tuple[Case, ...]) -> dict[str, Expected]:
     document = tomllib.loads(FILE.read_text())
-    known: Known = {case.name: {} for case in cases}
+    excluded = {} if os.geteuid() == 0 else document["needs_root"]
+    known = {
+        case.name: Expected({}, document["races"].get(case.name, []), excluded.get(case.name, [])) for case in cases
+    }
     for number, entry in enumerate(document.get("differences", []), 1):
         if set(entry) != {"case", "tests", "inside", "cause", "promise"}:
             raise Failure(f"{FILE}: difference {number} needs exactly case, tests, inside, cause and promise")
         if entry["case"] not in known or entry["promise"] not in document["promises"]:
             raise Failure(f"{FILE}: difference {number} names a case or a promise that does not exist")
-        known[entry["case"]] |= dict.fromkeys(entry["tests"], entry["inside"])
+        known[entry["case"]].differences |= dict.fromkeys(entry["tests"], entry["inside"])
     return known
 
 
-def comparable(case: Case, results: Results) -> Results:
-    """Drops the tests listed under `needs_root`, unless root has started the suite."""
-    excluded = [] if os.geteuid() == 0 else tomllib.loads(FILE.read_text())["needs_root"].get(case.name, [])
-    return {test: outcome for test, outcome in results.items() if test not in excluded}
-
-
-def compare(case: Case, outside: Results, inside: Results, known: dict[str, Outcome]) -> Comparison:
-    outside, inside = comparable(case, outside), comparable(case, inside)
+def compare(case: Case, outside: Results, inside: Results, expected: Expected) -> Comparison:
+    known = expected.differences
     # A step must pass outside the jail, or equal results would prove nothing.
     broken = [step.name for step in case.steps if outside[step.name] != "pass"]
     comparison = Comparison([], [f"{name}: does not work outside the jail" for name in broken])
@@ -48,12 +53,12 @@ def compare(case: Case, outside: Results, inside: Results, known: dict[str, Outc
     without_tests = tuple(
         f"{step.name}: " for step in case.steps if not any(t.startswith(f"{step.name}: ") for t in inside)
     )
-    races = tomllib.loads(FILE.read_text())["races"].get(case.name, [])
-    for test in sorted(test for test in {*outside, *inside, *known} if not test.startswith(without_tests)):
+    tests = {*outside, *inside, *known}.difference(expected.excluded)
+    for test in sorted(test for test in tests if not test.startswith(without_tests)):
         out, within = outside.get(test, "absent"), inside.get(test, "absent")
         if out == within:
             # A test of something that this machine lacks has no difference to show.
-            if test in known and out != "skip" and test not in races:
+            if test in known and out != "skip" and test not in expected.races:
                 comparison.problems.append(f"{test}: listed as a difference, but is {out} on both sides")
         elif out == "pass" and known.get(test) == within:
             comparison.known.append(test)
