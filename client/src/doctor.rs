@@ -107,7 +107,8 @@ fn secrets(locations: &Locations) -> Result<String> {
         true => "on a local file system, no process in a jail can open a secret before it is hidden",
         false => {
             "a process that is running when the host adds a secret, or saves one by a rename, can open it for a few \
-            milliseconds. Its values are still masked in output. Only a daemon with CAP_SYS_ADMIN closes that gap"
+            milliseconds. Its values are still masked in output, unless the file is replaced again before Palisade has \
+            read it. Only a daemon with CAP_SYS_ADMIN closes that gap"
         }
     }
     .into())
