@@ -14,7 +14,7 @@ from .table import Row, against_the_floor, compared
 
 # The cases that build a project and run its tests. The others mostly sleep, or are over at once.
 # Each has the runs that it gets on each side.
-USUAL = {"c": 2, "rust": 4, "python": 4, "npm": 8, "java": 8}
+USUAL = {"c": 6, "rust": 16, "python": 16, "npm": 20, "java": 24}
 # These take minutes a run, so only --case brings them in.
 PROJECTS = USUAL | {"go": 1, "palisade": 1}
 

@@ -61,6 +61,6 @@ def new_session(lab: Lab) -> Iterator[Row]:
 
 def execs(lab: Lab) -> Iterator[Row]:
     sides = warm(lab, lab.work, EXECS), native(EXECS), floored(lab, EXECS)
-    ours, bare, floors = interleave(lab, *sides, rounds=12, runs=1)
+    ours, bare, floors = interleave(lab, *sides, rounds=30, runs=1)
     yield headline(compared("1,000 execs in a loop", ours, "native", bare, 1.2))
     yield against_the_floor(ours, floors, None)
