@@ -102,7 +102,7 @@ impl Server {
 pub fn tcp(address: &str, serve: impl Fn(TcpStream) -> io::Result<()> + Send + Sync + 'static) -> u16 {
     let (listener, serve) = (TcpListener::bind(address).unwrap(), Arc::new(serve));
     // The standard library's queue holds 128, and a connection that finds it full waits a second to try again.
-    socket2::SockRef::from(&listener).listen(1024).unwrap();
+    rustix::net::listen(&listener, 1024).unwrap();
     let port = listener.local_addr().unwrap().port();
     thread::spawn(move || {
         for stream in listener.incoming().flatten() {
