@@ -144,6 +144,33 @@ fn the_agent_reads_what_it_last_wrote_while_that_passes_to_the_host() {
 }
 
 #[test]
+fn the_next_program_never_meets_the_file_in_which_a_change_passes_to_the_host() {
+    let lab = Lab::new();
+    let script = "set -e; for n in {1..10}; do
+        mkdir -p d/{1..8}/.claude; for at in d/*; do echo A=$n > $at/.env; echo a > $at/.claude/a.md; done
+        find d -type f ! -name .env ! -name a.md; sed -i s/a/b/ d/*/.claude/a.md; tar cf /tmp/d.tar d
+        for at in d/*; do echo B=$n > $at/.env; done; rm -r d
+    done";
+    let ran = lab.run(script);
+    assert_eq!((ran.code, &*ran.stdout), (0, ""), "{}", ran.stderr);
+}
+
+#[test]
+fn a_program_can_delete_a_tree_just_after_writing_an_env_in_it() {
+    let lab = Lab::new();
+    let program = "import os, time\nfor number in range(100):
+        os.mkdir('d')
+        with open('d/.env', 'w') as file: file.write(f'A={number}')
+        until = time.time() + 0.02
+        while len(names := os.listdir('d')) == 1 and time.time() < until: pass
+        for name in names: os.unlink(f'd/{name}')
+        os.rmdir('d')";
+    lab.write("delete.py", program);
+    lab.run("python3 delete.py").ok();
+    assert!(!lab.exists("d"));
+}
+
+#[test]
 fn an_env_that_would_steer_a_program_on_the_host_is_held() {
     let lab = Lab::new();
     lab.stub("stub.sh");

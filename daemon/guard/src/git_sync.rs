@@ -50,16 +50,7 @@ impl Guard {
         if !is_needed(&self.state()) {
             return Ok(());
         }
-        // The command may just have copied a stand-in.
-        let has_copied = |state: &State| {
-            !state.secrets.staged.is_empty()
-                && state
-                    .versions
-                    .iter()
-                    .any(|(path, version)| version.author.is_some() && self.has_secret_name(state, path))
-        };
-        let settle = || if has_copied(&self.state()) { self.settle(None) } else { Ok(()) };
-        self.or_end(|| self.take_events().and_then(|()| settle()).and_then(|()| self.sync_git()))?;
+        self.or_end(|| self.take_events().and_then(|()| self.sync_git()))?;
         if argv.iter().any(|word| FORCING.split(' ').any(|forcing| forcing.as_bytes() == *word)) {
             let state = self.state();
             let covered = state

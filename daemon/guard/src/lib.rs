@@ -93,7 +93,7 @@ pub struct Listing {
     pub protected: Vec<PathBuf>,
 }
 
-/// Its locks are taken in this order, after the broker's turn: `git_sync`, `updating`, `state`.
+/// Its locks are taken in this order: `settling`, the broker's turn, `git_sync`, `updating`, `state`.
 pub struct Guard {
     session: String,
     broker: Arc<Broker>,
@@ -113,6 +113,8 @@ pub struct Guard {
     home: PathBuf,
     /// The user's whole store, as the host names it.
     store: PathBuf,
+    /// Held from when a version is found ready until it has reached the host, or is held.
+    settling: Mutex<()>,
     git_sync: Mutex<GitSync>,
     /// Held while the tree is walked or its events are taken in.
     updating: Mutex<HostGit>,
@@ -215,6 +217,7 @@ impl Guard {
             persistent: persistent.into(),
             home: host_git.home.clone(),
             store: std::env::current_dir()?,
+            settling: Mutex::default(),
             updating: host_git.into(),
             state: state.into(),
         });

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use palisade_ipc::layout::SESSIONS;
 use palisade_sys::files::open_exactly;
 use palisade_sys::paths;
+use palisade_workdir::broker::TEMPORARY;
 use rustix::fs::{AtFlags, CWD, OFlags, unlinkat};
 use tracing::info;
 
@@ -16,8 +17,6 @@ use crate::contents::Contents;
 
 /// Holds a symlink for each, named `SESSION-DIGEST`.
 const LIST: &str = "v1/placeholders";
-/// What a file is called while it is written, before it is renamed into place.
-pub const TEMPORARY: &str = ".palisade-new";
 const NOWHERE: &str = "/proc/self/palisade-placeholder";
 
 /// What does no harm on the host. Git stops at an empty `.git` or `commondir`, but passes over a link to nowhere.

@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering;
 
 use anyhow::Result;
 use palisade_policy::git_config;
-use palisade_sys::paths;
-use palisade_workdir::broker::{Author, Change, Entry, Incident, Inode, Operation, Turn};
+use palisade_sys::{lock, paths};
+use palisade_workdir::broker::{Author, Change, Entry, Incident, Inode, Operation, TEMPORARY, Turn, about_to_block};
 use rustix::fs::{OFlags, RenameFlags};
 use rustix::io::Errno;
 use tracing::debug;
@@ -116,6 +116,19 @@ impl Guard {
         })
     }
 
+    /// A program is about to start. What has been written and closed reaches the host first, so that the program
+    /// does not list a temporary file which is gone when it comes to use it.
+    pub fn before_exec(&self) -> Result<()> {
+        let is_due = |version: &Version| {
+            version.author.is_some() && version.is_dirty.load(Ordering::Relaxed) && !self.is_being_written(version)
+        };
+        if !self.state().versions.values().any(is_due) && self.settling.try_lock().is_ok() {
+            return Ok(());
+        }
+        about_to_block();
+        self.or_end(|| self.take_events().and_then(|()| self.settle(None)))
+    }
+
     /// Settles the versions that nobody has open, and all of those that `finishing` wrote.
     pub(crate) fn settle(&self, finishing: Option<&Author>) -> Result<()> {
         let is_ready = |version: &Version| {
@@ -123,9 +136,10 @@ impl Guard {
                 finishing.map_or_else(|| !self.is_being_written(version), |own| own.id == author.id)
             })
         };
+        let is_due = |version: &Version| finishing.is_some() || version.is_dirty.load(Ordering::Relaxed);
+        let _settling = lock(&self.settling);
         let (mut ready, mut doubtful) = (Vec::new(), Vec::new());
         let state = self.state();
-        let is_due = |version: &Version| finishing.is_some() || version.is_dirty.load(Ordering::Relaxed);
         for (path, version) in state.versions.iter().filter(|(_, version)| is_due(version) && is_ready(version)) {
             version.is_dirty.fetch_and(finishing.is_some(), Ordering::Relaxed);
             let Some(contents) = self.unsettled(&state, path, version) else { continue };
@@ -321,8 +335,7 @@ impl Guard {
         contents: &Contents,
         shown: Option<&String>,
     ) -> Result<()> {
-        let (temporary, entry) =
-            (path.with_file_name(placeholders::TEMPORARY), |path| Entry::on_host(&self.tree, path));
+        let (temporary, entry) = (path.with_file_name(TEMPORARY), |path| Entry::on_host(&self.tree, path));
         placeholders::list(&self.session, &temporary).map_err(palisade_sys::errno)?;
         let remove = || author.apply(&Operation::Remove { at: entry(&temporary)?, is_directory: false });
         if self.tree.stat(&temporary).is_some() {

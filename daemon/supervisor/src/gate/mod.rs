@@ -149,6 +149,8 @@ impl ExecGate {
             // As if the program were missing, which is what a build's probe can cope with.
             return Ok(Verdict::Refuse(Errno::NOENT, finding));
         }
+        // If this fails, the guard has ended the session and says why.
+        self.session.guard.before_exec().map_err(|_| Errno::IO)?;
         if paths::name(paths::from_bytes(&path)) == b"git" {
             if let Some(finding) = worktree::review(&self.session, waiting, &argv, &|| check.cwd().into()) {
                 return Ok(Verdict::Refuse(Errno::ACCESS, finding));

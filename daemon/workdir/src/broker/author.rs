@@ -10,6 +10,9 @@ use rustix::io::{Errno, Result};
 use super::names::Names;
 use super::{Act, Entry, Inode, Opened, Operation, Turn};
 
+/// What the guard calls a file while it writes it, before it renames it into place.
+pub const TEMPORARY: &str = ".palisade-new";
+
 /// A command with its job, a call to a server, or an undo.
 pub struct Author {
     pub id: String,

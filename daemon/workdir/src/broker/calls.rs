@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use libc::AT_FDCWD;
 use palisade_ipc::gated::{CALLS, Kind, PathArg};
-use palisade_sys::{Reply, lock};
+use palisade_sys::{Reply, lock, paths};
 use rustix::fs::{self, AtFlags, FallocateFlags, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::{Errno, Result};
 
@@ -13,7 +13,7 @@ use super::confined::within;
 use super::locate::{Last, Lookup, Target};
 use super::open::is_writing;
 use super::operation::may_write;
-use super::{Change, Entry, Inode, Node, Opened, Operation, Place, Waiting, about_to_block};
+use super::{Change, Entry, Inode, Node, Opened, Operation, Place, TEMPORARY, Waiting, about_to_block};
 use crate::tree::{kind, statx};
 
 pub const OWN_UMASK: Mode = Mode::from_bits_retain(0o022);
@@ -312,10 +312,14 @@ impl Waiting<'_> {
                 () => Ok(Operation::Remove { at, is_directory }),
             }
         })
-        .inspect_err(|errno| {
-            if *errno == Errno::NOENT {
+        .or_else(|errno| match errno {
+            // The caller has listed it in the moment that it was there.
+            Errno::NOENT if paths::name(paths::from_bytes(&at.1)) == TEMPORARY.as_bytes() => Ok(DONE),
+            Errno::NOENT => {
                 self.observe(None, &at);
+                Err(errno)
             }
+            errno => Err(errno),
         })
     }
 

@@ -28,7 +28,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Context;
-pub use author::{Author, Guard, Incident, Journal, Ruling};
+pub use author::{Author, Guard, Incident, Journal, Ruling, TEMPORARY};
 pub use calls::{PathAt, caller_umask};
 pub use gate::{Client, ExecCheck, Waiting, about_to_block, calling_thread};
 pub use keeper::GatedKeeper;
